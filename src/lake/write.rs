@@ -1,5 +1,7 @@
 //! Writes one Parquet file. Reading the source, encoding and uploading overlap.
 
+use std::io::Write;
+
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use object_store::buffered::BufWriter;
@@ -21,6 +23,11 @@ const GROUP_BYTES: usize = 32 << 20;
 const BLOCK_BYTES: usize = 8 << 20;
 /// Past this a column has too many distinct values for a dictionary to pay.
 const DICTIONARY_BYTES: usize = 64 << 10;
+/// The encoder holds a dictionary and an open page for each column. Past so many columns, both shrink.
+const ROOMY_COLUMNS: usize = 100;
+const PAGE_ROWS: usize = 20_000;
+/// Encoded bytes are handed on in pieces of this size, whose memory is soon used again.
+const PIECE_BYTES: usize = 256 << 10;
 
 fn parquet_error(error: ParquetError) -> Error {
     Error::permanent(format!("Parquet: {error}"))
@@ -37,16 +44,19 @@ impl Place {
         prepare: P,
         source: impl Future<Output = Result<()>>,
     ) -> Result<(LandedFile, P)> {
+        let share = |whole: usize| whole * ROOMY_COLUMNS / columns.len().max(ROOMY_COLUMNS);
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_dictionary_page_size_limit(share(DICTIONARY_BYTES))
+            .set_data_page_row_count_limit(share(PAGE_ROWS))
             .set_key_value_metadata(Some(vec![KeyValue::new("lakelift".to_owned(), to_json(shape))]))
             .build();
-        let writer =
-            ArrowWriter::try_new(Vec::new(), batch::schema(columns), Some(properties)).map_err(parquet_error)?;
-        let (blocks, mut encoded) = mpsc::channel(1);
-        let encoding = tokio::task::spawn_blocking(move || encode(writer, batches, prepare, &blocks));
+        let ((pieces, mut encoded), schema) = (mpsc::channel(4), batch::schema(columns));
+        let encoding = tokio::task::spawn_blocking(move || {
+            let sink = std::io::BufWriter::with_capacity(PIECE_BYTES, Pieces(pieces));
+            encode(ArrowWriter::try_new(sink, schema, Some(properties)).map_err(parquet_error)?, batches, prepare)
+        });
 
         let mut upload = BufWriter::with_capacity(self.container.store.clone(), self.object(path)?, BLOCK_BYTES)
             .with_max_concurrency(2);
@@ -86,17 +96,25 @@ pub trait Prepare: Send + 'static {
     fn prepare(&mut self, batch: RecordBatch) -> Result<RecordBatch>;
 }
 
+/// The encoder's way to the upload.
+struct Pieces(mpsc::Sender<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.blocking_send(Bytes::copy_from_slice(bytes)).map_err(|_| std::io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 fn encode<P: Prepare>(
-    mut writer: ArrowWriter<Vec<u8>>,
+    mut writer: ArrowWriter<impl Write + Send>,
     mut batches: mpsc::Receiver<RecordBatch>,
     mut prepare: P,
-    blocks: &mpsc::Sender<Bytes>,
 ) -> Result<(u64, P)> {
-    let send = |writer: &mut ArrowWriter<Vec<u8>>| {
-        blocks
-            .blocking_send(std::mem::take(writer.inner_mut()).into())
-            .map_err(|_| Error::superseded("the upload has stopped"))
-    };
     let (mut rows, mut group) = (0, 0);
     while let Some(batch) = batches.blocking_recv() {
         let batch = prepare.prepare(batch)?;
@@ -106,9 +124,9 @@ fn encode<P: Prepare>(
         if group >= GROUP_BYTES {
             group = 0;
             writer.flush().map_err(parquet_error)?;
-            send(&mut writer)?;
         }
     }
     writer.finish().map_err(parquet_error)?;
-    send(&mut writer).map(|()| (rows, prepare))
+    writer.sync().map_err(|error| parquet_error(error.into()))?;
+    Ok((rows, prepare))
 }
