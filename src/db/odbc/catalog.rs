@@ -1,6 +1,7 @@
 //! Tables, columns and keys from ODBC's catalog functions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use arrow_odbc::odbc_api::sys::InfoType;
 
@@ -49,7 +50,6 @@ fn table_of(row: &Row) -> TableName {
 }
 
 impl Reader {
-    /// ODBC gives keys and indexes for one table at a time, so those take two calls for each.
     pub fn describe(&mut self, only: Option<&TableName>) -> Result<Vec<Table>> {
         let escape = self.link.info(InfoType::SearchPatternEscape);
         let mut tables = self.tables(only, &escape)?;
@@ -66,15 +66,34 @@ impl Reader {
             }
         }
         tables.retain(|_, table| !table.columns.is_empty());
+        let mut all: Option<BTreeMap<TableName, Vec<(i64, String)>>> = None;
+        if let Some(query) = self.product.indexes_query().filter(|_| only.is_none()) {
+            let all = all.insert(BTreeMap::new());
+            for row in self.query(&query.into())? {
+                let name = TableName::new(text(&row, 0), text(&row, 1));
+                all.entry(name).or_default().push((row.int(3).unwrap_or(0), text(&row, 2)));
+            }
+        }
         for table in tables.values_mut().filter(|table| !table.is_view) {
-            let mut key = self.optional(Lookup::PrimaryKey, &table.name)?;
-            key.sort_by_key(|row| row.int(4));
-            table.key = key.iter().map(|row| text(row, 3)).collect();
-            let indexes = self.optional(Lookup::Indexes, &table.name)?;
-            let firsts = indexes.iter().filter(|row| row.int(7) == Some(1)).filter_map(|row| row.text(8));
-            table.indexed = firsts.chain(table.key.first().cloned()).collect::<BTreeSet<_>>().into_iter().collect();
+            let mut found = match &mut all {
+                Some(all) => all.remove(&table.name).unwrap_or_default(),
+                None => self.indexes(&table.name)?,
+            };
+            found.sort();
+            let names = |places: RangeInclusive<i64>| {
+                found.iter().filter(move |(place, _)| places.contains(place)).map(|(_, name)| name.clone())
+            };
+            table.key = names(1..=i64::MAX).collect();
+            table.indexed = names(0..=1).collect::<BTreeSet<_>>().into_iter().collect();
         }
         Ok(tables.into_values().collect())
+    }
+
+    /// One table's share of `Product::indexes_query`, from ODBC's own functions.
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<(i64, String)>> {
+        let (key, indexes) = (self.optional(Lookup::PrimaryKey, table)?, self.optional(Lookup::Indexes, table)?);
+        let firsts = indexes.iter().filter(|row| row.int(7) == Some(1)).filter_map(|row| Some((0, row.text(8)?)));
+        Ok(key.iter().map(|row| (row.int(4).unwrap_or(1), text(row, 3))).chain(firsts).collect())
     }
 
     fn look_up(&mut self, lookup: Lookup, schema: &str, table: &str) -> Result<Vec<Row>> {

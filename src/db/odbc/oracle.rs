@@ -52,7 +52,7 @@ impl Dialect for Oracle {
                 spelled(&format!("S{SECONDS}.FF9"))
             }
             DataType::TimestampTz { .. } => spelled(&format!("S{SECONDS}.FF9 TZH:TZM")),
-            DataType::Xml => format!("XMLSERIALIZE(CONTENT {expression} AS CLOB)"),
+            DataType::Xml => format!("XMLSERIALIZE(CONTENT {expression} AS CLOB NO INDENT)"),
             exact if is_exact(exact) => spelled("TM9"),
             _ if column.declared.starts_with("interval") => format!("TO_CHAR({expression})"),
             _ => expression.to_owned(),
@@ -90,6 +90,15 @@ impl Product for Oracle {
              CASE WHEN DATA_TYPE = 'RAW' THEN DATA_LENGTH WHEN CHAR_LENGTH > 0 THEN CHAR_LENGTH ELSE DATA_PRECISION END, \
              NULL, DATA_SCALE, NULL, CASE NULLABLE WHEN 'N' THEN 0 ELSE 1 END FROM ALL_TAB_COLUMNS \
              WHERE OWNER = ? AND TABLE_NAME LIKE ? ESCAPE '\\' AND COLUMN_ID IS NOT NULL ORDER BY COLUMN_ID",
+        )
+    }
+
+    fn indexes_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT k.OWNER, k.TABLE_NAME, c.COLUMN_NAME, c.POSITION FROM ALL_CONSTRAINTS k \
+             JOIN ALL_CONS_COLUMNS c ON c.OWNER = k.OWNER AND c.CONSTRAINT_NAME = k.CONSTRAINT_NAME \
+             WHERE k.CONSTRAINT_TYPE = 'P' AND k.STATUS = 'ENABLED' \
+             UNION ALL SELECT TABLE_OWNER, TABLE_NAME, COLUMN_NAME, 0 FROM ALL_IND_COLUMNS WHERE COLUMN_POSITION = 1",
         )
     }
 
@@ -184,7 +193,10 @@ mod tests {
         let parsed = if statement.starts_with("ALTER SESSION") {
             Parser::parse_sql(&SnowflakeDialect {}, statement)
         } else {
-            Parser::parse_sql(&OracleDialect {}, &statement.replace("XMLSERIALIZE(CONTENT ", "CAST("))
+            Parser::parse_sql(
+                &OracleDialect {},
+                &statement.replace("XMLSERIALIZE(CONTENT ", "CAST(").replace(" NO INDENT", ""),
+            )
         };
         assert_eq!(parsed.map(|statements| statements.len()), Ok(1), "{statement}");
         statement
@@ -193,7 +205,13 @@ mod tests {
     #[test]
     fn statements_are_as_reviewed_and_parse() {
         let mut page = String::new();
-        let own = [Oracle.schema_query(), Oracle.system_schemas_query(), Oracle.columns_query(), Oracle.sizes_query()];
+        let own = [
+            Oracle.schema_query(),
+            Oracle.system_schemas_query(),
+            Oracle.columns_query(),
+            Oracle.sizes_query(),
+            Oracle.indexes_query(),
+        ];
         for statement in own.into_iter().chain([Oracle.snapshot(), Some(Oracle.clock())]).flatten() {
             writeln!(page, "{}", accepted(statement)).unwrap();
         }

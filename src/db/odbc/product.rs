@@ -30,6 +30,12 @@ pub trait Product: Dialect {
         None
     }
 
+    /// A query for the schema, table and name of each column of a primary key, with its place from
+    /// 1, and of each column that starts an index, with 0.
+    fn indexes_query(&self) -> Option<&'static str> {
+        None
+    }
+
     /// A query for schema, table and rows.
     fn sizes_query(&self) -> Option<&'static str> {
         None
@@ -191,6 +197,16 @@ impl Product for Postgres {
 
     fn schema_query(&self) -> Option<&'static str> {
         Some("SELECT current_schema()")
+    }
+
+    fn indexes_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT n.nspname, t.relname, a.attname, CASE WHEN i.indisprimary THEN k.place ELSE 0 END FROM pg_index i \
+             JOIN pg_class t ON t.oid = i.indrelid JOIN pg_namespace n ON n.oid = t.relnamespace \
+             CROSS JOIN unnest(i.indkey) WITH ORDINALITY k (number, place) \
+             JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum = k.number \
+             WHERE k.place = 1 OR i.indisprimary AND k.place <= i.indnkeyatts",
+        )
     }
 
     fn snapshot(&self) -> Option<&'static str> {
