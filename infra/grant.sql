@@ -36,6 +36,10 @@ IF @access = N'target'
     SET @sql += N'ALTER ROLE db_datawriter ADD MEMBER ' + @user + N';'
         + N'ALTER ROLE db_ddladmin ADD MEMBER ' + @user + N';';
 
+-- Lets a worker end the sessions of a frozen one. A managed instance has these rights only on the server.
+IF @access = N'target' AND SERVERPROPERTY('EngineEdition') = 5
+    SET @sql += N'GRANT VIEW DATABASE STATE, KILL DATABASE CONNECTION TO ' + @user + N';';
+
 -- VIEW CHANGE TRACKING cannot be granted on a whole database.
 IF @access = N'source'
     SELECT @sql += COALESCE(STRING_AGG(

@@ -105,9 +105,13 @@ module sql 'modules/sql.bicep' = if (target.kind == 'new') {
   }
 }
 
+// As Lakelift spells a source's name in its variable.
+func sourceVariable(name string) string =>
+  'LAKELIFT_SOURCE_${toUpper(replace(replace(replace(name, '-', '_'), '.', '_'), ' ', '_'))}'
+
 var sources = union(
   { LAKELIFT_SOURCE: source },
-  toObject(items(namedSources), each => 'LAKELIFT_SOURCE_${toUpper(each.key)}', each => each.value)
+  toObject(items(namedSources), each => sourceVariable(each.key), each => each.value)
 )
 
 // union drops repeats: two sources may share a secret, but a role can be assigned only once.
