@@ -26,6 +26,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::{Error, Result};
 
+/// As much as a main thread has. A retry connects from deep inside a load's nested futures.
+const STACK_BYTES: usize = 8 << 20;
+
 /// How a command that could start has ended. One that could not gives an error, and status 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Ending {
@@ -37,7 +40,7 @@ enum Ending {
 /// Runs the `lakelift` command with this process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let ended = runtime.map_err(|error| Error::permanent(format!("cannot start: {error}"))).and_then(|runtime| {
         let ended = runtime.block_on(Box::pin(dispatch(command)));
         // Lets closing connections roll back, without waiting for a thread that is stuck.

@@ -38,7 +38,7 @@ pub struct Arguments {
     /// Compress each event for the hub [default: LAKELIFT_EVENT_GZIP]
     #[arg(long)]
     gzip: bool,
-    /// Let event outputs go on without changes that the source has already cleaned up
+    /// Let event outputs go on without changes that the source has already cleaned up (needs --once)
     #[arg(long, requires = "once")]
     skip_gaps: bool,
     #[command(flatten)]

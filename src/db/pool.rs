@@ -1,5 +1,6 @@
 //! Reuses connections, and gives up on those that stall.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,8 @@ struct Shared {
     stall: Duration,
     idle: Mutex<Vec<(Box<dyn Connection>, Instant)>>,
     turn: Arc<tokio::sync::Mutex<()>>,
+    /// A connection has been made, so the address is right.
+    reached: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -30,7 +33,8 @@ pub struct Pool(Arc<Shared>);
 impl Pool {
     /// `stall` is how long a statement may run, or a stream stay silent.
     pub fn new(connector: Arc<dyn Connector>, role: Role, stall: Duration) -> Self {
-        Self(Arc::new(Shared { connector, role, stall, idle: Mutex::default(), turn: Arc::default() }))
+        let (idle, turn, reached) = Default::default();
+        Self(Arc::new(Shared { connector, role, stall, idle, turn, reached }))
     }
 
     pub fn connector(&self) -> &Arc<dyn Connector> {
@@ -59,7 +63,11 @@ impl Pool {
                 Err(error) if error.resting && start.elapsed() < patience => {
                     tracing::info!("waiting for the database: {error}")
                 }
-                connected => return connected,
+                // A server that has answered before is restarting or failing over, which takes a while.
+                Err(error) if error.is_transient() && self.0.reached.load(Ordering::Relaxed) => {
+                    return Err(Error { resting: true, ..error });
+                }
+                connected => return connected.inspect(|_| self.0.reached.store(true, Ordering::Relaxed)),
             }
             tokio::time::sleep(patience / 18).await;
         }
@@ -246,7 +254,7 @@ impl Drop for Session {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering};
+    use std::sync::atomic::AtomicU32;
 
     use super::*;
 

@@ -143,18 +143,23 @@ impl Reader {
         Ok(found)
     }
 
-    /// The selection's rows whose columns equal one of `keys`.
-    pub async fn lookup(&mut self, selection: &Selection, keys: &[Vec<Value<'static>>]) -> Result<Vec<RecordBatch>> {
-        let mut selection = selection.clone();
-        for column in &mut selection.columns {
+    /// The selection's rows whose columns `by` equal one of `keys`.
+    pub async fn lookup(
+        &mut self,
+        selection: &Selection,
+        by: &[Column],
+        keys: &[Vec<Value<'static>>],
+    ) -> Result<Vec<RecordBatch>> {
+        let mut by = by.to_vec();
+        for column in &mut by {
             // A key that only the target has may be longer than the source's column.
             if let DataType::Text { length, fixed, .. } = &mut column.data_type {
                 (*length, *fixed) = (length.filter(|_| !*fixed), false);
             }
         }
         let mut found = Vec::new();
-        for keys in keys.chunks((LOOKUP_VALUES / selection.columns.len().max(1)).max(1)) {
-            found.extend(self.collect(&read::lookup(self.dialect(), &selection, keys), &selection.columns).await?);
+        for keys in keys.chunks((LOOKUP_VALUES / by.len().max(1)).max(1)) {
+            found.extend(self.collect(&read::lookup(self.dialect(), selection, &by, keys), &selection.columns).await?);
         }
         Ok(found)
     }

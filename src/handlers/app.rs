@@ -115,7 +115,9 @@ impl App {
             desk.runner.state.note_other_target(&other).await?;
             desk = opened;
         }
-        let rows = desk.runner.select(&parameters.request).await.map_err(Refusal::of_request)?;
+        // A control table that cannot be read is no fault of the request's.
+        let rows = desk.runner.target.control_rows().await?;
+        let rows = crate::plan::select::select(&rows, &parameters.request).map_err(Refusal::of_request)?;
         Ok((desk, rows))
     }
 

@@ -19,7 +19,11 @@ const LIMIT: Duration = Duration::from_secs(600);
 const REST_AFTER: i64 = 60 * time::MINUTE;
 
 pub async fn invocation(State(app): State<Arc<App>>) -> Answer {
-    answer(&app.clone(), async move { sweep(&app).await }).await
+    answer(&app.clone(), async move {
+        let swept = sweep(&app).await;
+        app.runner().await?.log_ended_runs().await.and(swept)
+    })
+    .await
 }
 
 pub async fn poisoned(State(app): State<Arc<App>>, body: Body) -> Answer {

@@ -42,6 +42,11 @@ impl Error {
         Self::new(Kind::Superseded, message)
     }
 
+    /// What a worker learns when it fails a fence.
+    pub fn taken_over() -> Self {
+        Self::superseded("another worker has taken the table over, or the run was cancelled")
+    }
+
     /// Adds the way out, as a whole sentence.
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.remedy = Some(remedy.into());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, DataType, Error, Result, TableName, position, shorten};
+use super::{Column, DataType, Error, Result, TableName, Value, position, shorten};
 
 pub const MANIFEST_FORMAT: u32 = 1;
 
@@ -43,6 +43,13 @@ impl Shape {
         columns.map(|column| (column.name.to_lowercase(), self.source_name(&column.name).to_lowercase())).collect()
     }
 
+    /// The error for a key that two rows have.
+    pub fn repeated(&self, values: &[Value<'_>]) -> Error {
+        let pairs = self.key.iter().zip(values).map(|(name, value)| format!("{name} = {}", value.shown()));
+        Error::permanent(format!("the key {} repeats in {}", pairs.collect::<Vec<_>>().join(", "), self.source))
+            .remedy("Correct those rows, or name columns that identify one row in ColumnKey.")
+    }
+
     pub fn key_columns(&self) -> Vec<Column> {
         self.key.iter().filter_map(|name| position(&self.columns, name)).map(|at| self.columns[at].clone()).collect()
     }
@@ -74,6 +81,9 @@ pub struct Position {
     pub written: BTreeMap<String, String>,
     /// The watermark of each waterfall column; for a change feed, its position.
     pub marks: BTreeMap<String, String>,
+    /// The columns whose changes the source's capture did not record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub uncaptured: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +116,9 @@ pub struct Manifest {
     /// The window's start, for people.
     #[serde(default)]
     pub window: Option<String>,
+    /// The marks that a target must have reached for this window or these changes to leave no gap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub follows: BTreeMap<String, String>,
     /// Whether all rows come from one snapshot of the source.
     pub snapshot: bool,
     pub position: Position,

@@ -51,25 +51,6 @@ impl Value<'_> {
         matches!(self, Self::Null)
     }
 
-    /// Orders two values of one column. Instants compare in UTC, and NULL is least.
-    #[cfg(test)]
-    pub fn order(&self, other: &Value<'_>) -> std::cmp::Ordering {
-        match (self, other) {
-            (Self::Bool(a), Value::Bool(b)) => a.cmp(b),
-            (Self::Int(a), Value::Int(b))
-            | (Self::Time(a), Value::Time(b))
-            | (Self::Timestamp(a), Value::Timestamp(b))
-            | (Self::TimestampTz(a, _), Value::TimestampTz(b, _)) => a.cmp(b),
-            (Self::Float(a), Value::Float(b)) => a.total_cmp(b),
-            (Self::Decimal(a, _), Value::Decimal(b, _)) => a.cmp(b),
-            (Self::Text(a), Value::Text(b)) => a.cmp(b),
-            (Self::Bytes(a), Value::Bytes(b)) => a.cmp(b),
-            (Self::Uuid(a), Value::Uuid(b)) => a.cmp(b),
-            (Self::Date(a), Value::Date(b)) => a.cmp(b),
-            _ => other.is_null().cmp(&self.is_null()),
-        }
-    }
-
     /// The value as a message shows it: short, with text in quotes.
     pub fn shown(&self) -> String {
         match self {

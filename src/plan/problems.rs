@@ -6,7 +6,7 @@ use super::Extract;
 use crate::model::control::{CLASSIC_COLUMNS, ControlRow, LoadType, OPTIONS_COLUMN, RawRow};
 use crate::model::load::{Apply, DELETED, Load};
 use crate::model::options::Deletes;
-use crate::model::{Column, Error, Table, history, same_name};
+use crate::model::{Column, DataType, Error, Table, history, same_name};
 
 /// Stands in for a required field that cannot be read.
 pub const UNREADABLE: &str = "?";
@@ -94,8 +94,11 @@ impl Load {
     pub fn advice(&self, accepted: impl Fn(&Column) -> Column, created_by_lakelift: bool) -> Vec<String> {
         let pairs =
             || self.writes.iter().filter_map(|write| Some((self.shape.columns.get(write.from)?, &write.column)));
-        let narrower =
-            pairs().filter(|(from, to)| !created_by_lakelift && !accepted(to).data_type.holds(from.data_type));
+        let narrower = pairs().filter(|(from, to)| {
+            // Only a number without a precision has no type in some engines that holds all its values.
+            (!created_by_lakelift || from.data_type == DataType::Numeric)
+                && !accepted(to).data_type.holds(from.data_type)
+        });
         let narrower: Vec<String> =
             narrower.map(|(from, to)| format!("{} ({} into {})", to.name, from.declared, to.declared)).collect();
         let identity = names(pairs().map(|(_, to)| to).filter(|column| column.identity));

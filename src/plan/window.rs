@@ -189,6 +189,19 @@ impl Marks {
         }
     }
 
+    /// For each stamp, the watermark or the window's start, whichever is earlier.
+    pub fn followed_by(&self, window: &Window) -> BTreeMap<String, String> {
+        let earlier = |((stamp, ceiling, best), start): (&(Stamp, i128, Option<i128>), &Option<Value<'_>>)| {
+            (stamp.clone(), *ceiling, (*best).min(start.as_ref().and_then(Stamp::measure)))
+        };
+        Self(self.0.iter().zip(&window.0).map(earlier).collect()).stored()
+    }
+
+    /// Whether one mark lies before another. Log positions have one length, and so compare as text.
+    pub fn is_before(mark: &str, other: &str) -> bool {
+        Stamp::parse(mark).zip(Stamp::parse(other)).map_or(mark < other, |(mark, other)| mark.1 < other.1)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,6 +1,7 @@
 //! One attempt at a unit, from the claim to the commit.
 
 use super::Runner;
+use super::changes::Events;
 use super::lease::Claim;
 use super::member::{Member, plan_load};
 use crate::db::state::Run;
@@ -42,18 +43,28 @@ impl Attempt<'_> {
 
         if let Some(path) = &request.replay {
             self.adopt_for_replay(path, &keys).await?;
-        } else {
-            let events = self.open_streams().await?;
-            let landing = async { if self.adopt_landed(&keys).await? { Ok(None) } else { self.extract(&keys).await } };
-            let (split, outcomes) = tokio::join!(landing, events.serve());
-            if let Some(helpers) = split? {
-                return Ok(Ending::Split(helpers));
-            }
-            self.note_outcomes(outcomes);
-            self.publish().await?;
+            return self.load(&keys).await.map(|()| Ending::Loaded);
         }
-        self.load(&keys).await?;
-        Ok(Ending::Loaded)
+        let mut events = self.open_streams().await?;
+        let ending = self.land_and_load(&keys, &mut events).await;
+        // However the load went, the event outputs go on to their end.
+        for (at, fault) in events.faults().await?.into_iter().filter(|_| ending.is_ok()) {
+            runner.state.fail_loaded(&self.members[at].task, &fault).await?;
+        }
+        ending
+    }
+
+    async fn land_and_load(&mut self, keys: &[ForeignKey], events: &mut Events) -> Result<Ending> {
+        if !self.adopt_landed(keys).await?
+            && let Some(helpers) = self.extract(keys).await?
+        {
+            return Ok(Ending::Split(helpers));
+        }
+        for (at, fault) in tokio::time::timeout(Events::GRACE, events.faults()).await.unwrap_or(Ok(Vec::new()))? {
+            self.members[at].pass.get_or_insert_default().fault.get_or_insert(fault);
+        }
+        self.publish().await?;
+        self.load(keys).await.map(|()| Ending::Loaded)
     }
 
     pub(super) fn alone(&self) -> bool {
@@ -113,7 +124,7 @@ impl Attempt<'_> {
             let place = member.place(runner)?;
             place.put_manifest(&member.manifest).await?;
             if !runner.state.note_landed(&member.task, &self.claim.id, &member.manifest).await? {
-                return Err(Error::superseded("another worker has taken the table over, or the run was cancelled"));
+                return Err(Error::taken_over());
             }
             failpoint::reach("landed").await?;
             runner.state.check_epoch(&member.task.destination, member.epoch.number).await?;
@@ -136,6 +147,20 @@ impl Member {
         let creates = load.changes.iter().any(|change| matches!(change, Change::Create { .. }));
         if creates && !self.epoch.created_table {
             runner.state.note_created(&self.task.destination).await?;
+        }
+        // A new table or column commits empty, and must not pass for loaded if this attempt ends early.
+        if let Some(loaded) = &self.loaded {
+            let mut position = loaded.manifest.position.clone();
+            for change in &load.changes {
+                match change {
+                    Change::Create { .. } => position.marks.clear(),
+                    Change::Add(column) => drop(position.written.remove(&column.name.to_lowercase())),
+                    Change::Recreate { .. } | Change::Widen { .. } => {}
+                }
+            }
+            if position != loaded.manifest.position {
+                runner.state.set_back(&self.task.destination, loaded, position).await?;
+            }
         }
         let before = self.task.ddl.len();
         let evolved = runner.target.evolve(load, &mut self.task.ddl).await;

@@ -8,18 +8,20 @@ use arrow_array::RecordBatch;
 use futures::future::join_all;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::Runner;
 use super::attempt::{Attempt, blame};
 use super::extract::{Reading, Shaper};
 use super::member::Member;
 use super::settings::{number, variable};
-use crate::db::changes::{Bounds, Cursor, Gap, Spot, Tracked};
+use crate::db::changes::{Bounds, Cursor, Gap, Spot, Tracked, Versions};
 use crate::db::state::{Output, Pass, Stream, Tally, Task};
 use crate::db::{Reader, reader_gone, session_name};
 use crate::model::control::{ControlRow, LoadType};
 use crate::model::load::Load;
-use crate::model::manifest::{Extent, LandedFile, Shape, change_columns};
+use crate::model::manifest::{Extent, LandedFile, Shape, change_columns, to_json};
 use crate::model::options::choice;
 use crate::model::{Column, Error, Result};
 use crate::plan::{Ceilings, Existing, Extract, Marks, Read, preset};
@@ -61,8 +63,13 @@ pub(super) fn streams(row: &ControlRow, destination: &str) -> Vec<Stream> {
         row.options.event_hub.as_ref().map(|_| Output::Hub),
     ];
     let name = row.target.as_ref().unwrap_or(&row.source).to_string();
-    let stream =
-        |(at, output)| Stream { destination: destination.to_owned(), output, name: name.clone(), leads: at == 0 };
+    let stream = |(at, output)| Stream {
+        destination: destination.to_owned(),
+        output,
+        name: name.clone(),
+        leads: at == 0,
+        origin: String::new(),
+    };
     outputs.into_iter().flatten().enumerate().map(stream).collect()
 }
 
@@ -86,25 +93,76 @@ pub(super) fn stored_mark<'a>(
     position.marks.get(mark).map(String::as_str).filter(|_| continues)
 }
 
+/// Fails unless the table has Change Tracking, and the row's key is one that it can follow.
+async fn tracked_versions(reader: &mut Reader, extract: &Extract, tracked: &Tracked<'_>) -> Result<Versions> {
+    if !extract.shape.unique && !tracked.key.is_empty() || extract.shape.key.len() > tracked.key.len() {
+        let message = format!("Change Tracking knows the rows of {} by their primary key alone", extract.table);
+        return Err(Error::permanent(message)
+            .remedy("Leave ColumnKey empty, and keep the primary key's columns in TableColumns."));
+    }
+    if reader.dialect().engine() != "sqlserver" {
+        return Err(tracked.not_enabled());
+    }
+    reader.versions(tracked).await
+}
+
+/// Fails if the row's load type reads changes that the source does not record.
+pub(super) async fn check_recorded(
+    reader: &mut Reader,
+    row: &ControlRow,
+    extract: &Extract,
+    key: &[String],
+) -> Result<()> {
+    match row.load_type {
+        LoadType::Cdc => {
+            let capture = reader.capture(&extract.table).await?;
+            reader.bounds(&capture).await.map(drop)
+        }
+        LoadType::ChangeTracking => {
+            let tracked = Tracked { table: &extract.table, columns: &extract.columns, key };
+            tracked_versions(reader, extract, &tracked).await.map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// A `CDC` table within an attempt. It was looked at before the snapshot of any copy began.
 pub struct Capturing {
     tap: Arc<Tap>,
     horizon: Spot,
     bounds: Bounds,
+    uncaptured: Vec<String>,
 }
 
-/// The event outputs of an attempt, each with its member's place.
+/// The event outputs of an attempt while they are served, each with its member's place.
 #[derive(Default)]
-pub(super) struct Events {
-    outlets: Vec<(usize, Outlet)>,
-    retry: Duration,
-}
+pub(super) struct Events(Option<AbortOnDropHandle<Vec<(usize, Outcome)>>>);
 
 impl Events {
-    pub(super) async fn serve(self) -> Vec<(usize, Outcome)> {
-        let stop = CancellationToken::new();
-        let pace = &Pace { once: true, poll: Duration::ZERO, retry: self.retry, skip_gaps: false, stop };
-        join_all(self.outlets.into_iter().map(|(at, outlet)| async move { (at, outlet.serve(pace).await) })).await
+    /// How long a load waits for its event outputs, so that their faults can commit with its rows.
+    pub(super) const GRACE: Duration = Duration::from_secs(5);
+
+    fn serve(outlets: Vec<(usize, Outlet)>, retry: Duration) -> Self {
+        let serving = async move {
+            let stop = CancellationToken::new();
+            let pace = &Pace { once: true, poll: Duration::ZERO, retry, skip_gaps: false, stop };
+            join_all(outlets.into_iter().map(|(at, outlet)| async move { (at, outlet.serve(pace).await) })).await
+        };
+        Self(Some(AbortOnDropHandle::new(tokio::spawn(serving.in_current_span()))))
+    }
+
+    /// Waits for the outputs, and gives their faults, once.
+    pub(super) async fn faults(&mut self) -> Result<Vec<(usize, Error)>> {
+        let Some(serving) = &mut self.0 else { return Ok(Vec::new()) };
+        let outcomes = serving.await;
+        self.0 = None;
+        let fault = |(at, Outcome { output, error, .. })| {
+            let what = if output == Output::Hub { "eventHub" } else { "eventFiles" };
+            let error = error?.context(format!("the rows were loaded, but the output {what} failed"));
+            tracing::error!("{error}");
+            Some((at, error))
+        };
+        Ok(outcomes?.into_iter().filter_map(fault).collect())
     }
 }
 
@@ -126,11 +184,13 @@ impl Runner {
     ) -> Result<Vec<Outlet>> {
         let mut outlets = Vec::new();
         for stream in streams(row, destination) {
-            let sink = match (stream.output, &row.options.event_hub) {
-                (Output::Files, _) => Sink::files(),
-                (Output::Hub, Some(name)) => Sink::hub(hub, name),
+            let (sink, address) = match (stream.output, &row.options.event_hub) {
+                (Output::Files, _) => (Sink::files(), row.location.to_string()),
+                (Output::Hub, Some(name)) => (Sink::hub(hub, name), name.clone()),
                 _ => continue,
             };
+            let origin = to_json(&(tap.source().identity(), row.source.to_string(), address)).to_lowercase();
+            let stream = Stream { origin: blake3::hash(origin.as_bytes()).to_hex()[..32].to_owned(), ..stream };
             outlets.push(Outlet::open(&self.state, stream, sink, tap, &self.lake.place(row, destination)?).await?);
         }
         Ok(outlets)
@@ -138,7 +198,7 @@ impl Runner {
 }
 
 impl Attempt<'_> {
-    /// Notes how far each `CDC` table has been captured, and opens its event outputs.
+    /// Notes how far each `CDC` table has been captured, and sets its event outputs going.
     pub(super) async fn open_streams(&mut self) -> Result<Events> {
         let (runner, alone) = (self.runner, self.alone());
         for member in self.members.iter_mut().filter(|member| preset(&member.row).0 == Read::Changes) {
@@ -156,50 +216,63 @@ impl Attempt<'_> {
             return Err(followed_elsewhere());
         }
         let (reach, hub) = (Reach::new(2, places.len().max(runner.settings.max_parallel as usize)), hub_settings()?);
-        let (mut taps, mut events) = (Vec::new(), Events { outlets: Vec::new(), retry: runner.settings.retry });
+        let (mut taps, mut served) = (Vec::new(), Vec::new());
         for at in &places {
             let member = &self.members[*at];
             let tap = Tap::new(runner.source(&member.row, &self.run.request)?, member.row.clone(), reach.clone());
             // A stream that makes a pass serves the events itself.
             if streamed.is_none() {
                 let outlets = runner.outlets((&member.row, &member.task.destination), &tap, &hub).await;
-                events.outlets.extend(outlets.map_err(blame(alone, member))?.into_iter().map(|outlet| (*at, outlet)));
+                served.extend(outlets.map_err(blame(alone, member))?.into_iter().map(|outlet| (*at, outlet)));
             }
             taps.push(tap);
         }
         let looks = horizons(&taps, Duration::ZERO).await?;
         for ((at, tap), (horizon, bounds)) in places.into_iter().zip(taps).zip(looks) {
-            self.members[at].capturing = Some(Capturing { tap, horizon, bounds });
+            let uncaptured = tap.uncaptured().await.map_err(blame(alone, &self.members[at]))?;
+            self.members[at].capturing = Some(Capturing { tap, horizon, bounds, uncaptured });
         }
-        Ok(events)
-    }
-
-    pub(super) fn note_outcomes(&mut self, outcomes: Vec<(usize, Outcome)>) {
-        for (at, Outcome { output, error, .. }) in outcomes {
-            let (Some(error), Some(pass)) = (error, &mut self.members[at].pass) else { continue };
-            let what = if output == Output::Hub { "eventHub" } else { "eventFiles" };
-            let error = error.context(format!("the rows were loaded, but the output {what} failed"));
-            tracing::error!("{error}");
-            pass.fault.get_or_insert(error);
-        }
+        Ok(Events::serve(served, runner.settings.retry))
     }
 }
 
 impl Member {
-    /// Lands the changes since the stored position, or else the whole table, and notes the new position.
-    pub(super) async fn land_changes(&mut self, runner: &Runner, reader: &mut Reader, extract: &Extract) -> Result<()> {
+    /// Where a `CDC` table's changes go on. Nothing if it must be copied, with the gap if that is why.
+    fn resumes(&self, extract: &Extract, capturing: &Capturing) -> Result<Spot, Option<Gap>> {
+        let stored = stored_mark((&self.row, extract), &self.existing, self.load.as_ref(), LSN_MARK);
+        // A column that has entered or left the capture may have changed unseen.
+        let uncaptured = self.existing.before.as_ref().map(|(_, position)| &position.uncaptured);
+        let sees_the_same = uncaptured == Some(&capturing.uncaptured) || !self.row.options.backfill;
+        let since = stored.and_then(Spot::parse).filter(|_| sees_the_same).ok_or(None)?;
+        capturing.bounds.locate(since).map(|_| since).map_err(Some)
+    }
+
+    /// Whether this is a `CDC` table that must be copied whole.
+    pub(super) fn needs_copy(&self, extract: &Extract) -> bool {
+        self.capturing.as_ref().is_some_and(|capturing| self.resumes(extract, capturing).is_err())
+    }
+
+    /// Lands the changes since the stored position, or else the whole table, and notes the new
+    /// position. `copy` makes a `CDC` table land whole in any case.
+    pub(super) async fn land_changes(
+        &mut self,
+        runner: &Runner,
+        reader: &mut Reader,
+        extract: &Extract,
+        copy: bool,
+    ) -> Result<()> {
         let mark = if self.capturing.is_some() { LSN_MARK } else { VERSION_MARK };
         let stored = stored_mark((&self.row, extract), &self.existing, self.load.as_ref(), mark).map(str::to_owned);
         let (file, position) = match self.capturing.take() {
-            Some(capturing) => self.land_captured(runner, extract, &capturing, stored.as_deref()).await?,
+            Some(capturing) => self.land_captured(runner, extract, &capturing, copy).await?,
             None => self.land_tracked(runner, reader, extract, stored.as_deref()).await?,
         };
         self.manifest.position.marks.insert(mark.to_owned(), position);
-        match file {
-            Some(file) => {
+        match file.zip(stored) {
+            Some((file, since)) => {
                 self.manifest.files.push(file);
-                (self.manifest.extent, self.manifest.window) =
-                    (Extent::Changes, stored.map(|at| format!("{mark} > {at}")));
+                (self.manifest.extent, self.manifest.window) = (Extent::Changes, Some(format!("{mark} > {since}")));
+                self.manifest.follows.insert(mark.to_owned(), since);
             }
             None => {
                 let whole = Reading { extract, window: None, range: None, ceilings: Ceilings::default(), part: "" };
@@ -214,18 +287,21 @@ impl Member {
         &mut self,
         runner: &Runner,
         extract: &Extract,
-        Capturing { tap, horizon, bounds }: &Capturing,
-        stored: Option<&str>,
+        capturing: &Capturing,
+        copy: bool,
     ) -> Result<(Option<LandedFile>, String)> {
-        let unseen = tap.uncaptured().await?.into_iter().map(|column| {
+        let Capturing { tap, horizon, bounds, uncaptured } = capturing;
+        self.manifest.warnings.extend(uncaptured.iter().map(|column| {
             format!("column {column} is not captured, so it follows only when another column of its row changes")
-        });
-        self.manifest.warnings.extend(unseen);
-        let since = stored.and_then(Spot::parse);
-        let gap = since.and_then(|since| bounds.locate(since).err());
-        let Some(since) = since.filter(|_| gap.is_none()) else {
-            self.manifest.warnings.extend(gap.map(|Gap(gap)| format!("{gap}; the table was copied afresh")));
-            return Ok((None, bounds.latest().to_string()));
+        }));
+        self.manifest.position.uncaptured.clone_from(uncaptured);
+        let since = match self.resumes(extract, capturing) {
+            Ok(since) if !copy => since,
+            other => {
+                let gap = other.err().flatten();
+                self.manifest.warnings.extend(gap.map(|Gap(gap)| format!("{gap}; the table was copied afresh")));
+                return Ok((None, bounds.latest().to_string()));
+            }
         };
 
         let (mut rows, mut tally) = (Rows::new(&extract.shape, tap.extract().await?.1), Tally::default());
@@ -260,17 +336,7 @@ impl Member {
     ) -> Result<(Option<LandedFile>, String)> {
         let key = reader.describe(&extract.table).await?.key;
         let tracked = Tracked { table: &extract.table, columns: &extract.columns, key: &key };
-        if !extract.shape.unique && !key.is_empty() || extract.shape.key.len() > key.len() {
-            return Err(Error::permanent(format!(
-                "Change Tracking knows the rows of {} by their primary key alone",
-                extract.table
-            ))
-            .remedy("Leave ColumnKey empty, and keep the primary key's columns in TableColumns."));
-        }
-        if reader.dialect().engine() != "sqlserver" {
-            return Err(tracked.not_enabled());
-        }
-        let versions = reader.versions(&tracked).await?;
+        let versions = tracked_versions(reader, extract, &tracked).await?;
         let file = match stored.and_then(|stored| stored.parse().ok()) {
             Some(since) if versions.reach(since) => {
                 let (sender, batches) = mpsc::channel(2);

@@ -36,10 +36,11 @@ pub enum Step {
 
 impl Runner {
     /// The wait after attempt `number`, counted from 1.
-    pub fn back_off(&self, number: u64) -> Duration {
-        self.settings
-            .retry
-            .mul_f64(3_f64.powi(number.clamp(1, MAX_ATTEMPTS) as i32 - 1) * (0.8 + 0.4 * fastrand::f64()))
+    pub fn back_off(&self, number: u64, error: &Error) -> Duration {
+        let factor = 3_f64.powi(number.clamp(1, MAX_ATTEMPTS) as i32 - 1) * (0.8 + 0.4 * fastrand::f64());
+        let wait = self.settings.retry.mul_f64(factor);
+        // Azure SQL asks for 5 to 60 seconds.
+        if error.resting { (wait * 10).min(Duration::from_secs(60)) } else { wait }
     }
 
     /// Takes the unit one step on. It is safe to call at any time, from any number of processes.
@@ -105,16 +106,12 @@ impl Runner {
                 .remedy("Look in the logs for a crash or a timeout; a table that is too large for one go needs the option parts.");
             return self.fail(&tasks, None, &error, started).await.map(|_| Step::Done);
         }
-        let mut members = Vec::new();
-        for (task, row) in tasks.iter().zip(rows) {
-            let Some(epoch) = self.state.raise_epoch(&task.destination).await? else { return Ok(Step::Busy) };
-            members.push(Member::new(self, task.clone(), row, epoch));
-        }
-        for task in &tasks {
-            if !self.state.claim_task(task, &claim.id).await? {
-                return Ok(Step::Busy);
-            }
-        }
+        // Raising an epoch waits for the transaction of a worker that is frozen or rolling back.
+        let mut stop = std::pin::pin!(stop);
+        let members = match self.guarded(claim, &tasks[0], &mut stop, self.enlist(&tasks, rows, claim)).await {
+            Err(error) if error.kind == Kind::Superseded => return Ok(Step::Busy),
+            members => members?,
+        };
         let mut attempt = Attempt { runner: self, run, claim, members, started };
         let work = async {
             failpoint::reach("claimed").await?;
@@ -140,6 +137,19 @@ impl Runner {
         }
         attempt.tidy_after_success().await;
         Ok(Step::Done)
+    }
+
+    /// Raises each target's epoch, and marks the tasks as this claim's.
+    async fn enlist(&self, tasks: &[Task], rows: Vec<ControlRow>, claim: &Claim) -> Result<Vec<Member>> {
+        let mut members = Vec::new();
+        for (task, row) in tasks.iter().zip(rows) {
+            let epoch = self.state.raise_epoch(&task.destination).await?.ok_or_else(Error::taken_over)?;
+            members.push(Member::new(self, task.clone(), row, epoch));
+        }
+        for task in tasks {
+            self.state.claim_task(task, &claim.id).await?.then_some(()).ok_or_else(Error::taken_over)?;
+        }
+        Ok(members)
     }
 
     /// Does `work` while the claim is renewed, the task is open and nothing says stop.
@@ -192,13 +202,7 @@ impl Runner {
             return Ok(Step::Busy);
         }
         tracing::warn!("attempt {number} of {MAX_ATTEMPTS} failed: {error}");
-        // Azure SQL asks for 5 to 60 seconds.
-        let wait = if error.resting {
-            (self.back_off(number) * 10).min(Duration::from_secs(60))
-        } else {
-            self.back_off(number)
-        };
-        Ok(Step::Retry { wait, error })
+        Ok(Step::Retry { wait: self.back_off(number, &error), error })
     }
 
     /// Fails the tasks under `claim`, or else under the claim that each was read with. Says whether it did.

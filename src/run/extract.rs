@@ -94,11 +94,13 @@ impl Attempt<'_> {
                 [(_, only)] => reader.begin_table(&only.table).await?,
                 _ => reader.begin().await?,
             };
+            // Captured changes lag, so a fresh copy of one table may need rows that another's changes still lack.
+            let copy = reads.iter().any(|(at, extract)| self.members[*at].needs_copy(extract));
             for (at, extract) in &reads {
                 let member = &mut self.members[*at];
                 if preset(&member.row).0 == Read::Changes {
                     member.manifest.snapshot = snapshot;
-                    member.land_changes(runner, &mut reader, extract).await.map_err(blame(alone, member))?;
+                    member.land_changes(runner, &mut reader, extract, copy).await.map_err(blame(alone, member))?;
                     continue;
                 }
                 let number =
@@ -147,7 +149,7 @@ impl Member {
         };
         self.plan(runner, keys)?;
         let written = extract.written(self.load.as_ref());
-        self.manifest.position = Position { fingerprint: extract.fingerprint.clone(), written, marks: BTreeMap::new() };
+        self.manifest.position = Position { fingerprint: extract.fingerprint.clone(), written, ..Position::default() };
         Ok(extract)
     }
 
@@ -163,6 +165,7 @@ impl Member {
         if let Some(window) = window {
             before.into_iter().for_each(|before| marks.raise_to(&before.marks));
             marks.raise_to_start(window);
+            self.manifest.follows = marks.followed_by(window);
             (self.manifest.extent, self.manifest.window) = (Extent::Window, Some(window.describe(&extract.stamps)));
         }
         // A load with no stamps leaves the watermark of the target's other rows valid.

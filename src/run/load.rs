@@ -8,21 +8,25 @@ use super::member::Member;
 use super::{Runner, Silent};
 use crate::db::sql::apply::{Origin, Staged};
 use crate::db::state::{Commit, Completion};
-use crate::db::{Input, Job};
+use crate::db::{Input, Job, Target};
 use crate::failpoint;
 use crate::model::batch::BatchReader;
 use crate::model::load::{Apply, Load};
-use crate::model::manifest::{Extent, Manifest, change_columns};
+use crate::model::manifest::{Extent, Manifest, Shape, change_columns};
 use crate::model::options::Deletes;
 use crate::model::report::Request;
-use crate::model::{Column, ForeignKey, Result, Value, clip, fit, time};
+use crate::model::{Column, ForeignKey, Kind, Result, Value, clip, fit, time};
 use crate::plan::{Ceilings, Marks};
 
-/// Whether the source's own key shows that no key repeats in the target's eyes. Only whole numbers
-/// compare alike everywhere, and without a snapshot a scan can meet a row twice.
+/// Whether the source's own key tells rows apart in the target's eyes too. Only whole numbers
+/// compare alike everywhere.
+fn is_keyed_alike(shape: &Shape) -> bool {
+    shape.unique && shape.key_columns().iter().all(|column| column.data_type.is_integer())
+}
+
+/// Whether no key can repeat. Without a snapshot a scan can meet a row twice.
 pub(super) fn is_distinct(manifest: &Manifest) -> bool {
-    let whole_numbers = manifest.shape.key_columns().iter().all(|column| column.data_type.is_integer());
-    manifest.extent == Extent::Changes || manifest.shape.unique && manifest.snapshot && whole_numbers
+    manifest.extent == Extent::Changes || manifest.snapshot && is_keyed_alike(&manifest.shape)
 }
 
 /// The columns of a manifest's row files.
@@ -74,12 +78,35 @@ impl Member {
         }
         self.meter.phase("comparing", None);
         if !load.key.is_empty() && !distinct {
-            target.check_keys(&load, &staged).await?;
+            self.settle_keys(target, &load, &mut staged).await?;
         }
         if self.must_confirm(request) {
             self.confirm(runner, request, &load, &mut staged).await?;
         }
         Ok(Some(Input::Staged(staged)))
+    }
+
+    /// Fails if a key repeats. A row that was changed during the read, and so met twice, is no
+    /// repeat: its later stamp wins.
+    async fn settle_keys(&self, target: &Target, load: &Load, staged: &mut Staged) -> Result<()> {
+        let checked = target.check_keys(load, staged).await;
+        if checked.is_ok() || !self.manifest.shape.unique || self.manifest.snapshot {
+            return checked;
+        }
+        let stamps = self.row.waterfall.iter().filter_map(|typed| load.shape.find(typed));
+        let stamps = stamps.filter_map(|from| load.writes.iter().position(|write| write.from == from));
+        for stamp in stamps.filter(|_| is_keyed_alike(&load.shape)).collect::<Vec<_>>() {
+            for work in &mut staged.rows {
+                target.keep_latest(load, work, Some(stamp)).await?;
+            }
+        }
+        target.check_keys(load, staged).await.map_err(|error| match error.kind {
+            Kind::Permanent => error.remedy(
+                "If a row moved during the read, run the table again, and allow snapshot isolation at the source. \
+                 Otherwise give the target's key the source's collation.",
+            ),
+            _ => error,
+        })
     }
 
     /// Asks the source for each key that the load would delete, and spares those that it has. They
@@ -102,7 +129,7 @@ impl Member {
                         rows.row(row).zip(&selection.columns).map(|(value, column)| searchable(value, column)).collect()
                     };
                     let keys: Vec<Vec<_>> = (0..rows.rows()).filter_map(key).collect();
-                    for batch in reader.lookup(&selection, &keys).await? {
+                    for batch in reader.lookup(&selection, &selection.columns, &keys).await? {
                         sender.send(batch).await.map_err(|_| crate::db::reader_gone())?;
                     }
                     next = doomed.recv().await;

@@ -79,7 +79,7 @@ impl Runner {
         loop {
             match work().await {
                 Err(error) if error.is_transient() && attempt < MAX_ATTEMPTS => {
-                    tokio::time::sleep(self.back_off(attempt)).await
+                    tokio::time::sleep(self.back_off(attempt, &error)).await
                 }
                 done => return done,
             }

@@ -28,6 +28,7 @@ mod tracking_tests;
 mod verify;
 mod watch;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use changes::{MAX_BATCH_SIZE, hub_settings};
@@ -49,6 +50,8 @@ use crate::model::control::ControlRow;
 use crate::model::report::{Report, Request};
 use crate::model::{Error, ForeignKey, Result, shorten};
 
+const OVERLAPPING_RUNS: usize = 16;
+
 /// All that one process needs to work on one target database.
 pub struct Runner {
     pub settings: Settings,
@@ -58,8 +61,8 @@ pub struct Runner {
     pub watcher: Arc<dyn Watcher>,
     sources: settings::Sources,
     held: lease::Held,
-    /// The target's foreign keys, and the run for which they were read.
-    foreign_keys: tokio::sync::Mutex<(String, Arc<[ForeignKey]>)>,
+    /// The target's foreign keys as they were read for each of the latest runs.
+    foreign_keys: tokio::sync::Mutex<VecDeque<(String, Arc<[ForeignKey]>)>>,
 }
 
 impl Runner {
@@ -78,10 +81,13 @@ impl Runner {
 
     async fn foreign_keys(&self, run: &str) -> Result<Arc<[ForeignKey]>> {
         let mut cached = self.foreign_keys.lock().await;
-        if cached.0 != run {
-            *cached = (run.to_owned(), self.target.foreign_keys().await?.into());
+        if let Some((_, keys)) = cached.iter().find(|(known, _)| known == run) {
+            return Ok(keys.clone());
         }
-        Ok(cached.1.clone())
+        let keys: Arc<[ForeignKey]> = self.target.foreign_keys().await?.into();
+        cached.push_front((run.to_owned(), keys.clone()));
+        cached.truncate(OVERLAPPING_RUNS);
+        Ok(keys)
     }
 
     pub async fn find_run(&self, id: &str) -> Result<Run> {
@@ -93,8 +99,7 @@ impl Runner {
         let ended_here = self.state.end_run_if_done(id).await?;
         let run = self.find_run(id).await?;
         if ended_here {
-            let indicator = run.request.indicator.as_deref().unwrap_or_default();
-            tracing::info!(event = "run_ended", run = run.id, status = %run.status, indicator, "the run has ended");
+            log_end(&run);
             if let Err(error) = self.state.store_totals(id).await {
                 tracing::warn!(run = run.id, "could not store the run's totals: {error}");
             }
@@ -105,6 +110,12 @@ impl Runner {
     pub async fn report(&self, id: &str) -> Result<Report> {
         self.state.report(&self.end_if_done(id).await?).await
     }
+}
+
+/// The line that the alerts look for.
+fn log_end(run: &Run) {
+    let indicator = run.request.indicator.as_deref().unwrap_or_default();
+    tracing::info!(event = "run_ended", run = run.id, status = %run.status, indicator, "the run has ended");
 }
 
 pub fn unknown_run(id: &str) -> Error {

@@ -98,7 +98,7 @@ impl Runner {
         let bounds: Vec<String> = bounds.collect();
         self.state.add_parts(&member.task.destination, &member.manifest.id, &bounds).await?;
         if !self.state.note_landed(&member.task, &claim.id, &member.manifest).await? {
-            return Err(Error::superseded("another worker has taken the table over, or the run was cancelled"));
+            return Err(Error::taken_over());
         }
         Ok((bounds.len() as u64).min(self.settings.max_parallel))
     }
@@ -161,7 +161,7 @@ impl Runner {
             match error.kind {
                 Kind::Superseded => Ok(Step::Busy),
                 Kind::Transient if part.attempts < MAX_ATTEMPTS => {
-                    Ok(Step::Retry { wait: self.back_off(part.attempts), error })
+                    Ok(Step::Retry { wait: self.back_off(part.attempts, &error), error })
                 }
                 Kind::Transient | Kind::Permanent => {
                     if self.fail(std::slice::from_ref(task), None, &error, task.touched).await? {

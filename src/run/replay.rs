@@ -6,6 +6,7 @@ use crate::model::control::RawRow;
 use crate::model::load::Apply;
 use crate::model::manifest::Extent;
 use crate::model::{Error, ForeignKey, Result};
+use crate::plan::Marks;
 
 /// Which of a table's landed files to load.
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +82,16 @@ impl Attempt<'_> {
                     manifest.run, load.table.name
                 ))
                 .remedy(whole));
+            }
+            let stored = member.existing.before.iter().flat_map(|(_, position)| &position.marks);
+            for (name, mark) in stored {
+                if let Some(start) = manifest.follows.get(name).filter(|start| Marks::is_before(mark, start)) {
+                    return Err(Error::permanent(format!(
+                        "the file of run {} begins at {name} {start}, and {} has been loaded only up to {mark}",
+                        manifest.run, load.table.name
+                    ))
+                    .remedy("Replay the files in between first, with --since. What a live stream applied has no file, so let a run read the rest from the source."));
+                }
             }
             if let Some(table) = member.existing.table.as_ref().filter(|_| load.labeller.is_some()) {
                 let latest = runner.target.latest_version(table).await?;

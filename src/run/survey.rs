@@ -54,8 +54,12 @@ pub(super) struct Standing {
 
 impl Survey {
     pub async fn open(settings: Settings) -> Result<Self> {
-        let lake = Lake::new(settings.lake.as_deref())?;
         let target = Target::open_as(settings.target_connector()?, Role::Existing, settings.stall).await?;
+        Self::of(settings, target).await
+    }
+
+    pub async fn of(settings: Settings, target: Target) -> Result<Self> {
+        let lake = Lake::new(settings.lake.as_deref())?;
         let state = State::open_existing(&target).await?;
         Ok(Self { settings, target, state, lake, sources: Sources::default(), unreachable: Answers::default() })
     }

@@ -14,6 +14,11 @@ use crate::model::{Error, Result, time};
 /// A frozen worker can hold a lock on its task until its successor has ended its session.
 const PATIENCE: Duration = Duration::from_secs(30);
 const AT_ONCE: usize = 4;
+/// Among the schedules: up to when the ends of runs have been logged.
+const ENDS_LOGGED: &str = "run_ended";
+/// An end that is this old has been committed.
+const SETTLED: i64 = 10 * time::SECOND;
+const FIRST_LOOK_BACK: i64 = 15 * time::MINUTE;
 
 fn ticks(duration: Duration) -> i64 {
     duration.as_secs() as i64 * time::SECOND
@@ -36,6 +41,15 @@ impl Runner {
         }
         self.prune().await;
         Ok(!runs.is_empty())
+    }
+
+    /// Logs the end of each run that has ended since the last call. The process that ended it has
+    /// done so too, but may be a worker whose log the alerts never see.
+    pub async fn log_ended_runs(&self) -> Result<()> {
+        let until = self.target.now() - SETTLED;
+        let since = self.state.schedule_served(ENDS_LOGGED, until - FIRST_LOOK_BACK).await?;
+        self.state.runs_ended(since, until).await?.iter().for_each(super::log_end);
+        self.state.note_schedule_served(ENDS_LOGGED, until).await
     }
 
     /// The destinations that somebody is working on, whole or in parts.

@@ -24,6 +24,13 @@ pub enum Operation {
     After,
 }
 
+impl Operation {
+    /// Whether the row, as this change shows it, is gone afterwards.
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Before)
+    }
+}
+
 /// Ends with a transaction, unless all of it lies within one.
 pub struct Page {
     pub extract: Arc<Extract>,

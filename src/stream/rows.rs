@@ -1,10 +1,12 @@
 //! Turns captured changes into the rows that a target applies.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, Int64Array, RecordBatch};
+use arrow_select::concat::concat_batches;
+use arrow_select::filter::filter_record_batch;
 
 use super::page::Operation;
 use super::{Page, Tap};
@@ -20,6 +22,16 @@ pub struct Rows {
     key: Vec<usize>,
     primary: bool,
     numbered: i64,
+}
+
+/// A key that a page's changes mention.
+#[derive(Default)]
+struct Touch {
+    values: Vec<Value<'static>>,
+    /// The last change that gives it up.
+    removal: Option<usize>,
+    /// The source has a row with it.
+    seen: bool,
 }
 
 fn encode<'a>(values: impl Iterator<Item = Value<'a>>) -> Vec<u8> {
@@ -56,48 +68,77 @@ impl Rows {
             Operation::Insert | Operation::After => !rows.value(row, Head::Found as usize).is_null(),
         });
         let mut wanted: Vec<bool> = wanted.collect();
-
-        // A primary key moves by deletes and then inserts, but another key moves row by row, so the
-        // key that one row leaves may already have been taken by the row before it.
-        let moved: Vec<usize> = (0..wanted.len())
-            .filter(|row| !self.primary && wanted[*row] && operations[*row] == Operation::Before)
-            .collect();
-        if !moved.is_empty() {
-            let left: Vec<Vec<_>> =
-                moved.iter().map(|row| key(*row).into_iter().map(Value::into_owned).collect()).collect();
-            let taken = present(tap, page, &left).await?;
-            for (row, key) in moved.into_iter().zip(left) {
-                wanted[row] = !taken.contains(&encode(key.into_iter()));
-            }
-        }
-        let shaped = self.shaped(page, &batch, operations)?;
-        Ok(arrow_select::filter::filter_record_batch(&shaped, &BooleanArray::from(wanted))?)
-    }
-
-    fn shaped(&mut self, page: &Page, batch: &RecordBatch, operations: &[Operation]) -> Result<RecordBatch> {
         let first = self.numbered;
         self.numbered += operations.len() as i64;
-        let gone = operations.iter().map(|operation| matches!(operation, Operation::Delete | Operation::Before));
+        let mut survivors = Vec::new();
+        if !self.primary && !self.key.is_empty() {
+            let mut touched: HashMap<Vec<u8>, Touch> = HashMap::new();
+            for row in (0..wanted.len()).filter(|row| wanted[*row]) {
+                let values: Vec<_> = key(row).into_iter().map(Value::into_owned).collect();
+                let touch =
+                    touched.entry(encode(values.iter().cloned())).or_insert(Touch { values, ..Touch::default() });
+                touch.removal = operations[row].removes().then_some(row).or(touch.removal);
+            }
+            for (batch, removals) in self.survivors(tap, page, &mut touched).await? {
+                removals.iter().for_each(|row| wanted[*row] = false);
+                let changes = removals.iter().map(|row| (first + *row as i64, false));
+                survivors.push(self.shaped(&page.extract.columns, &batch, 0, changes)?);
+            }
+        }
+        let changes = (first..).zip(operations.iter().map(|operation| operation.removes()));
+        let shaped = self.shaped(&page.layout.columns, &batch, HEAD, changes)?;
+        let shaped = filter_record_batch(&shaped, &BooleanArray::from(wanted))?;
+        if survivors.is_empty() {
+            return Ok(shaped);
+        }
+        Ok(concat_batches(&shaped.schema(), [&shaped].into_iter().chain(&survivors))?)
+    }
+
+    /// Only a primary key is sure not to repeat, even for a moment: another key moves row by row,
+    /// and two rows may have shared it. So a key that a change gives up may still have a row. Gives
+    /// those rows, each with the change that it replaces, and fails if a key has two rows now.
+    async fn survivors(
+        &self,
+        tap: &Tap,
+        page: &Page,
+        touched: &mut HashMap<Vec<u8>, Touch>,
+    ) -> Result<Vec<(RecordBatch, Vec<usize>)>> {
+        let (selection, by) = (page.extract.selection(None), page.extract.keys_only().columns);
+        let keys: Vec<_> = touched.values().map(|touch| touch.values.clone()).collect();
+        let mut found = Vec::new();
+        for batch in tap.source().open().await?.lookup(&selection, &by, &keys).await? {
+            let (rows, mut removals) = (BatchReader::new(&selection.columns, &batch)?, Vec::new());
+            for row in 0..rows.rows() {
+                let touch = touched.get_mut(&encode(self.key.iter().map(|at| rows.value(row, at - HEAD))));
+                removals.push(touch.as_ref().and_then(|touch| touch.removal));
+                if let Some(touch) = touch
+                    && std::mem::replace(&mut touch.seen, true)
+                {
+                    return Err(self.shape.repeated(&touch.values));
+                }
+            }
+            let replaces: BooleanArray = removals.iter().map(|removal| Some(removal.is_some())).collect();
+            found.push((filter_record_batch(&batch, &replaces)?, removals.into_iter().flatten().collect()));
+        }
+        Ok(found)
+    }
+
+    /// A batch of `read`, from the column `start` on, with each row's order and whether it is a delete.
+    fn shaped(
+        &self,
+        read: &[Column],
+        batch: &RecordBatch,
+        start: usize,
+        changes: impl Iterator<Item = (i64, bool)>,
+    ) -> Result<RecordBatch> {
+        let (orders, gone): (Vec<i64>, Vec<bool>) = changes.unzip();
         let ends = RecordBatch::try_new(
             batch::schema(&change_columns()),
-            vec![
-                Arc::new(Int64Array::from_iter_values(first..self.numbered)),
-                Arc::new(BooleanArray::from(gone.collect::<Vec<_>>())),
-            ],
+            vec![Arc::new(Int64Array::from(orders)), Arc::new(BooleanArray::from(gone))],
         )?;
-        let read = Cells::split(&page.layout.columns, batch).into_iter().zip(&page.layout.columns).skip(HEAD);
+        let read = Cells::split(read, batch).into_iter().zip(read).skip(start);
         let cells = read.zip(&self.shape.columns).map(|((cells, read), landed)| cells.landed(read, landed));
         let cells: Vec<Cells> = cells.chain(Cells::split(&change_columns(), &ends)).collect();
         Cells::join(batch::schema(&self.columns()), &cells)
     }
-}
-
-/// Those of the keys that the source has now.
-async fn present(tap: &Tap, page: &Page, keys: &[Vec<Value<'static>>]) -> Result<HashSet<Vec<u8>>> {
-    let (selection, mut found) = (page.extract.keys_only().selection(None), HashSet::new());
-    for batch in tap.source().open().await?.lookup(&selection, keys).await? {
-        let rows = BatchReader::new(&selection.columns, &batch)?;
-        found.extend((0..rows.rows()).map(|row| encode(rows.row(row))));
-    }
-    Ok(found)
 }

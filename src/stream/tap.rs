@@ -255,7 +255,10 @@ impl Known {
         let extract = &self.extract;
         let captured = match self.layouts.get(&key(false)) {
             Some(captured) => captured.clone(),
-            None => Arc::new(Layout::captured(&source.open().await?.change_table(instance).await?, &extract.columns)?),
+            None => {
+                let changes = source.open().await?.change_table(&self.capture, instance).await?;
+                Arc::new(Layout::captured(&changes, &extract.columns)?)
+            }
         };
         self.layouts.insert(key(false), captured.clone());
         let layout = if complete && !captured.lacking.is_empty() {

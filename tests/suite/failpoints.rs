@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use crate::support::{Engine, Site, counts, wait_for};
 
 /// In order. From `committed` on, the new rows are in.
-const POINTS: [&str; 10] =
+pub const POINTS: [&str; 10] =
     ["claimed", "extracted", "landed", "published", "evolved", "staged", "fenced", "applied", "committed", "tidying"];
 const LOAD_TYPES: [&str; 5] = ["Full", "Incremental", "Append", "Sync", "History"];
 
@@ -16,7 +16,7 @@ fn prepare(site: &Site, load_type: &str, options: &str) {
     site.run();
 }
 
-fn run_failing(site: &Site, failpoints: &str) -> Command {
+pub fn run_failing(site: &Site, failpoints: &str) -> Command {
     let mut command = site.command(&["run", "--indicator", "Daily", "--json"]);
     command.env("LAKELIFT_FAILPOINTS", failpoints).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -160,4 +160,19 @@ fn a_dead_attempts_file_does_not_stay_in_the_archive() {
     Site::finish(&mut run_failing(&site, "committed=abort"), 137);
     site.run();
     assert_eq!(site.files().len(), 1 + 3 * 2, "{:?}", site.files());
+}
+
+#[test]
+fn a_column_that_was_added_but_not_filled_is_filled_by_the_next_run() {
+    for load_type in ["Incremental", "Append"] {
+        let site = Site::sqlite();
+        site.source.create("dbo.t", "id int PRIMARY KEY, v int, modified datetime");
+        site.source.insert("dbo.t", &["1, 10, '2020-01-01'", "2, 20, '2021-01-01'"]);
+        site.control("dbo.t", load_type, &[("WaterfallColumn", "modified")]);
+        site.run();
+        site.target.execute("ALTER TABLE {dbo.t} DROP COLUMN v");
+        Site::finish(&mut run_failing(&site, "evolved=abort"), 137);
+        site.run();
+        assert_eq!(site.target.rows("dbo.t", "id, v"), ["1|10", "2|20"], "{load_type}");
+    }
 }

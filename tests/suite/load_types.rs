@@ -292,3 +292,58 @@ fn a_row_that_the_scan_skipped_is_not_deleted_on_mysql() {
     site.lakelift(&["replay", "--table", "t"], 0);
     assert_eq!(site.target.rows("dbo.t", "id"), ["1", "2"]);
 }
+
+#[test]
+fn a_window_is_not_replayed_over_a_gap() {
+    let site = Site::sqlite();
+    keyed(&site, "Incremental", r#"{"archive": true}"#);
+    let load = |id| {
+        site.source.insert("dbo.t", &[format!("{id}, 'a', '202{id}-01-01'")]);
+        run_id(&site)
+    };
+    let runs = [1, 2, 3].map(load);
+    let replay = |run: &str, status| site.lakelift(&["replay", "--table", "t", "--run", run], status);
+    site.target.execute("DROP TABLE {dbo.t}");
+    replay(&runs[0], 0);
+    assert_has!(replay(&runs[2], 1), "begins at modified 2021-12-31 22:50:00", "only up to 2021-01-01");
+    assert_eq!(counts(&site.run()), [2, 0, 0]);
+}
+
+/// The landed file is made to say what it would after a read of a primary key without a snapshot.
+#[test]
+fn a_row_that_was_met_twice_loads_as_it_was_last_seen() {
+    let site = Site::sqlite();
+    keyed(&site, "Incremental", "");
+    site.source.insert("dbo.t", &["1, 'old', '2020-01-01'", "2, 'b', '2020-01-01'", "1, 'new', '2021-01-01'"]);
+    let failed = site.run_with(&[], 1);
+    let manifest = site.files().into_iter().find(|path| path.to_string_lossy().ends_with(".manifest.json")).unwrap();
+    let text = std::fs::read_to_string(&manifest).unwrap().replace(r#""unique": false"#, r#""unique": true"#);
+    std::fs::write(manifest, text.replace(r#""snapshot": true"#, r#""snapshot": false"#)).unwrap();
+    site.lakelift(&["replay", "--table", "t", "--run", failed["runId"].as_str().unwrap()], 0);
+    assert_eq!(site.target.rows("dbo.t", "id, v"), ["1|new", "2|b"]);
+}
+
+#[test]
+#[ignore = "needs LAKELIFT_TEST_MYSQL"]
+fn the_greatest_unsigned_keys_stay_apart_on_mysql() {
+    let site = Site::new(Engine::MySql, Engine::Sqlite);
+    site.source.create("dbo.t", "id bigint unsigned NOT NULL PRIMARY KEY, v int");
+    site.source.insert("dbo.t", &["18446744073709551613, 0", "18446744073709551614, 0", "18446744073709551615, 0"]);
+    site.control("dbo.t", "Sync", &[]);
+    site.run();
+    site.source.replace("dbo.t", &["18446744073709551614, 0", "18446744073709551615, 1"]);
+    assert_eq!(counts(&site.run()), [0, 1, 1]);
+    assert_eq!(site.target.rows("dbo.t", "id, v"), ["18446744073709551614|0", "18446744073709551615|1"]);
+}
+
+#[test]
+#[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
+fn a_source_is_read_without_a_transaction_on_sqlserver() {
+    let site = Site::new(Engine::SqlServer, Engine::Sqlite);
+    keyed(&site, "Sync", "");
+    let source = format!("{}&snapshot=false", site.source.url);
+    for (rows, expected) in [(&["1, 'a', NULL", "2, 'b', NULL"][..], [2, 0, 0]), (&["2, 'c', NULL"], [0, 1, 1])] {
+        site.source.replace("dbo.t", rows);
+        assert_eq!(counts(&site.run_with(&["--source", &source], 0)["tables"][0]), expected);
+    }
+}

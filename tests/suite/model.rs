@@ -5,35 +5,11 @@ use std::collections::BTreeMap;
 use crate::support::{Engine, Site, counts};
 
 on_engines!(every_load_type_follows_the_model);
+across_engines!(each_pair_follows_the_model);
 
-/// Source and target engines that differ. The tests are named for the servers that they need.
-macro_rules! across {
-    ($($name:ident: $source:ident => $target:ident),+ $(,)?) => {$(
-        #[test]
-        #[ignore = "needs the LAKELIFT_TEST_ variables of the servers in its name"]
-        fn $name() {
-            follow(&Site::new(Engine::$source, Engine::$target), 2);
-        }
-    )+};
+fn each_pair_follows_the_model(site: Site) {
+    follow(&site, 2);
 }
-
-across!(
-    on_mysql_into_sqlite: MySql => Sqlite,
-    on_mysql_into_on_postgres: MySql => Postgres,
-    on_mysql_into_on_sqlserver: MySql => SqlServer,
-    sqlite_into_on_postgres: Sqlite => Postgres,
-    sqlite_into_on_sqlserver: Sqlite => SqlServer,
-    on_postgres_into_sqlite: Postgres => Sqlite,
-    on_postgres_into_on_sqlserver: Postgres => SqlServer,
-    on_sqlserver_into_sqlite: SqlServer => Sqlite,
-    on_sqlserver_into_on_postgres: SqlServer => Postgres,
-);
-#[cfg(feature = "odbc")]
-across!(
-    on_odbc_into_sqlite: Odbc => Sqlite,
-    on_odbc_into_on_postgres: Odbc => Postgres,
-    on_odbc_into_on_sqlserver: Odbc => SqlServer,
-);
 
 /// A composite key, whose second part can be NULL.
 type Key = (u8, Option<u8>);

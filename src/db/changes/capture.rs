@@ -11,6 +11,11 @@ use crate::model::{Error, Result, Table, TableName, same_name};
 const INSTANCES: &str = "change_tables";
 const COMMITS: &str = "lsn_time_mapping";
 
+/// SQL Server never gives a dropped column's id to another.
+const DROPPED: &str = "SELECT c.column_name FROM cdc.captured_columns c \
+    JOIN cdc.change_tables t ON t.object_id = c.object_id WHERE t.capture_instance = ? \
+    AND NOT EXISTS (SELECT 1 FROM sys.columns s WHERE s.object_id = t.source_object_id AND s.column_id = c.column_id)";
+
 fn in_cdc(name: &str) -> TableName {
     TableName::new("cdc", name)
 }
@@ -116,11 +121,20 @@ impl Reader {
         if enabled { Ok(capture) } else { Err(capture.not_enabled()) }
     }
 
-    pub async fn change_table(&mut self, instance: &str) -> Result<Table> {
-        self.session.table(&in_cdc(&format!("{instance}_CT"))).await?.ok_or_else(|| {
+    /// An instance's table, without the columns that the source has dropped. Those stay and hold
+    /// NULL, even once the source has a new column of the same name.
+    pub async fn change_table(&mut self, capture: &Capture, instance: &str) -> Result<Table> {
+        let mut table = self.session.table(&in_cdc(&format!("{instance}_CT"))).await?.ok_or_else(|| {
             Error::permanent(format!("the source shows no change table cdc.{instance}_CT"))
                 .remedy("Grant Lakelift's user SELECT on the schema cdc.")
-        })
+        })?;
+        if capture.on_server && self.session.table(&in_cdc("captured_columns")).await?.is_some() {
+            let dropped = self.session.query(&Sql::template(self.dialect(), DROPPED, [instance.into()])).await?;
+            table.columns.retain(|column| {
+                !dropped.iter().any(|row| row.text(0).is_some_and(|name| same_name(&name, &column.name)))
+            });
+        }
+        Ok(table)
     }
 
     pub async fn bounds(&mut self, capture: &Capture) -> Result<Bounds> {

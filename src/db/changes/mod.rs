@@ -12,4 +12,4 @@ mod tracking;
 pub use capture::{Bounds, Capture, Gap};
 pub use layout::{Cursor, HEAD, Head, Layout, Order};
 pub use position::{Lsn, Spot};
-pub use tracking::Tracked;
+pub use tracking::{Tracked, Versions};

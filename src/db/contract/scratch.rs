@@ -1,8 +1,10 @@
 //! A database for one test, and the steps that the checks share.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
+use futures::FutureExt;
 use tokio::sync::mpsc;
 
 use crate::db::{Connection, Dialect, NewTable, Purpose, Role, Row, Sql, connector};
@@ -26,7 +28,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// Runs `check` on a new database, and drops the database even if the check fails.
-    pub async fn run<F: Future<Output = ()> + Send + 'static>(engine: Engine, check: impl FnOnce(Self) -> F) {
+    pub async fn run<F: Future<Output = ()>>(engine: Engine, check: impl FnOnce(Self) -> F) {
         let (variable, system, options, force) = match engine {
             Engine::Sqlite => {
                 let folder = tempfile::tempdir().unwrap();
@@ -39,10 +41,10 @@ impl Scratch {
         let at = |database: &str| Self { engine, url: format!("{}/{database}{options}", server.trim_end_matches('/')) };
         let name = format!("contract_{}", &uuid::Uuid::new_v4().simple().to_string()[..12]);
         at(system).insist(format!("CREATE DATABASE {name}")).await.unwrap();
-        let outcome = tokio::spawn(check(at(&name))).await;
+        let outcome = AssertUnwindSafe(Box::pin(check(at(&name)))).catch_unwind().await;
         let dropped = at(system).insist(format!("DROP DATABASE {name}{force}")).await;
         if let Err(failure) = outcome {
-            std::panic::resume_unwind(failure.into_panic());
+            std::panic::resume_unwind(failure);
         }
         dropped.unwrap();
     }
@@ -225,7 +227,7 @@ impl Db {
             let reader = BatchReader::new(columns, &batch)?;
             rows.extend((0..reader.rows()).map(|row| reader.row(row).map(Value::into_owned).collect::<Vec<_>>()));
         }
-        rows.sort_by(|a, b| a[0].order(&b[0]));
+        rows.sort_by(|a, b| order(&a[0], &b[0]));
         Ok(rows)
     }
 
@@ -241,4 +243,22 @@ impl Db {
 
 fn line(values: &[Value<'_>]) -> String {
     values.iter().map(Value::to_string).collect::<Vec<_>>().join("|")
+}
+
+/// Orders two values of one column. Instants compare in UTC, and NULL is least.
+fn order(one: &Value<'_>, other: &Value<'_>) -> std::cmp::Ordering {
+    match (one, other) {
+        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
+        (Value::Int(a), Value::Int(b))
+        | (Value::Time(a), Value::Time(b))
+        | (Value::Timestamp(a), Value::Timestamp(b))
+        | (Value::TimestampTz(a, _), Value::TimestampTz(b, _)) => a.cmp(b),
+        (Value::Float(a), Value::Float(b)) => a.total_cmp(b),
+        (Value::Decimal(a, _), Value::Decimal(b, _)) => a.cmp(b),
+        (Value::Text(a), Value::Text(b)) => a.cmp(b),
+        (Value::Bytes(a), Value::Bytes(b)) => a.cmp(b),
+        (Value::Uuid(a), Value::Uuid(b)) => a.cmp(b),
+        (Value::Date(a), Value::Date(b)) => a.cmp(b),
+        _ => other.is_null().cmp(&one.is_null()),
+    }
 }

@@ -126,12 +126,11 @@ pub fn count_zero_dates<'a>(dialect: &dyn Dialect, selection: &'a Selection) -> 
     (!columns.is_empty()).then(|| (columns, query.finish(text)))
 }
 
-/// The selection's rows whose columns equal one of `keys`.
-pub fn lookup(dialect: &dyn Dialect, selection: &Selection, keys: &[Vec<Value<'static>>]) -> Sql {
+/// The selection's rows whose `columns` equal one of `keys`.
+pub fn lookup(dialect: &dyn Dialect, selection: &Selection, columns: &[Column], keys: &[Vec<Value<'static>>]) -> Sql {
     let mut query = Query::new(dialect, selection);
-    let columns = &selection.columns;
     let rows = query.rows(|query| {
-        if let [column] = columns.as_slice()
+        if let [column] = columns
             && keys.iter().flatten().all(|value| !value.is_null())
         {
             let marks: Vec<String> = keys.iter().flatten().map(|value| query.bind(value, column.data_type)).collect();
@@ -144,7 +143,7 @@ pub fn lookup(dialect: &dyn Dialect, selection: &Selection, keys: &[Vec<Value<'s
         let any = keys.iter().map(|key| columns.iter().zip(key).map(&mut equal).collect::<Vec<_>>().join(" AND "));
         Some(format!("({})", any.collect::<Vec<_>>().join(" OR ")))
     });
-    let text = format!("SELECT {} {rows}", query.items(columns));
+    let text = format!("SELECT {} {rows}", query.items(&selection.columns));
     query.finish(text)
 }
 

@@ -164,10 +164,11 @@ pub fn reads(dialect: &dyn Dialect) -> Script {
     let lookups = vec![
         read::lookup(
             dialect,
-            &Selection { columns: vec![id], ..all.clone() },
+            &Selection { columns: vec![id.clone()], ..all.clone() },
+            &[id],
             &[vec![Value::Int(1)], vec![Value::Int(2)]],
         ),
-        read::lookup(dialect, &keys, &[key(), vec![Value::Null, Value::Int(8)]]),
+        read::lookup(dialect, &keys, &keys.columns, &[key(), vec![Value::Null, Value::Int(8)]]),
     ];
     let ranges = [(None, Some(key())), (Some(key()), Some(key())), (Some(key()), None)];
     let script = [

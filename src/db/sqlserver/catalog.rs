@@ -47,9 +47,14 @@ const TRUNCATABLE: &str = "\
 const SIZES: &str =
     "SELECT object_id, SUM(rows) FROM sys.partitions WHERE index_id IN (0, 1) GROUP BY object_id, index_id";
 
-const FOREIGN_KEYS: &str = "SELECT f.object_id, f.name, f.parent_object_id, k.parent_column_id, \
-        f.referenced_object_id, k.referenced_column_id, f.delete_referential_action \
+/// Joins alone: a function such as `OBJECT_ID` would wait for every load that has truncated its table.
+const FOREIGN_KEYS: &str = "SELECT f.object_id, f.name, f.delete_referential_action, \
+        cs.name, ct.name, cc.name, ps.name, pt.name, pc.name \
     FROM sys.foreign_keys f JOIN sys.foreign_key_columns k ON k.constraint_object_id = f.object_id \
+    JOIN sys.tables ct ON ct.object_id = f.parent_object_id JOIN sys.schemas cs ON cs.schema_id = ct.schema_id \
+    JOIN sys.tables pt ON pt.object_id = f.referenced_object_id JOIN sys.schemas ps ON ps.schema_id = pt.schema_id \
+    JOIN sys.columns cc ON cc.object_id = ct.object_id AND cc.column_id = k.parent_column_id \
+    JOIN sys.columns pc ON pc.object_id = pt.object_id AND pc.column_id = k.referenced_column_id \
     WHERE f.is_disabled = 0 ORDER BY f.object_id, k.constraint_column_id";
 
 /// A table, and the server's number for each of its columns.
@@ -211,19 +216,14 @@ pub async fn sizes(session: &mut Session) -> Result<Vec<(TableName, u64)>> {
 
 pub async fn foreign_keys(session: &mut Session) -> Result<Vec<ForeignKey>> {
     let rows = session.query(&FOREIGN_KEYS.into()).await?;
-    if rows.is_empty() {
-        return Ok(Vec::new());
-    }
-    let entries = entries(session, None).await?;
     let keys = rows.chunk_by(|a, b| a.int(0) == b.int(0)).filter_map(|rows| {
         let first = rows.first()?;
-        let side = |table: usize| {
-            let entry = entries.get(&first.int(table)?)?;
-            let columns = rows.iter().map(|row| entry.column_name(row.int(table + 1))).collect::<Option<_>>()?;
-            Some((entry.table.name.clone(), columns))
+        let side = |at: usize| {
+            let columns = rows.iter().map(|row| row.text(at + 2)).collect::<Option<_>>()?;
+            Some((TableName::new(first.text(at)?, first.text(at + 1)?), columns))
         };
-        let ((child, columns), (parent, parent_columns)) = (side(2)?, side(4)?);
-        Some(ForeignKey { name: first.text(1)?, child, columns, parent, parent_columns, cascades: first.count(6) != 0 })
+        let ((child, columns), (parent, parent_columns)) = (side(3)?, side(6)?);
+        Some(ForeignKey { name: first.text(1)?, child, columns, parent, parent_columns, cascades: first.count(2) != 0 })
     });
     Ok(keys.collect())
 }

@@ -21,11 +21,20 @@ const OPTIONS: &str = "SET XACT_ABORT ON; SET QUOTED_IDENTIFIER ON; SET ANSI_NUL
     SET ANSI_WARNINGS ON; SET ARITHABORT ON; SET CONCAT_NULL_YIELDS_NULL ON; SET NUMERIC_ROUNDABORT OFF; \
     SET IMPLICIT_TRANSACTIONS OFF; SET NOCOUNT OFF; SET TEXTSIZE 2147483647";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    None,
+    Plain,
+    Snapshot,
+}
+
 pub struct Session {
     pub(super) client: Client,
     dialect: &'static dyn Dialect,
     default_schema: String,
-    in_snapshot: bool,
+    transaction: Transaction,
+    /// See [`super::Settings::snapshot`].
+    pub(super) reads_in_transaction: bool,
     /// The server is a Synapse dedicated pool.
     pub(super) is_pool: bool,
     /// Nothing will be written, so the catalog need not say how it could be.
@@ -53,7 +62,8 @@ impl Session {
             client,
             dialect: &SQL_SERVER,
             default_schema: String::new(),
-            in_snapshot: false,
+            transaction: Transaction::None,
+            reads_in_transaction: true,
             is_pool: false,
             is_source: false,
         };
@@ -179,23 +189,31 @@ impl Connection for Session {
     }
 
     async fn begin(&mut self) -> Result<()> {
+        self.transaction = Transaction::Plain;
         self.run("BEGIN TRANSACTION").await
     }
 
     async fn begin_snapshot(&mut self) -> Result<bool> {
+        if !self.reads_in_transaction {
+            return Ok(false);
+        }
         // By name: on Azure SQL, DB_ID() need not be the id in this view.
         let allowed = "SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()";
-        self.in_snapshot = self.query(&allowed.into()).await?.iter().any(|row| row.int(0) == Some(1));
-        if self.in_snapshot {
-            self.run("SET TRANSACTION ISOLATION LEVEL SNAPSHOT").await?;
+        if !self.query(&allowed.into()).await?.iter().any(|row| row.int(0) == Some(1)) {
+            return self.begin().await.map(|()| false);
         }
+        self.run("SET TRANSACTION ISOLATION LEVEL SNAPSHOT").await?;
         self.begin().await?;
-        Ok(self.in_snapshot)
+        self.transaction = Transaction::Snapshot;
+        Ok(true)
     }
 
     async fn commit(&mut self) -> Result<()> {
-        self.run("COMMIT TRANSACTION").await?;
-        if std::mem::take(&mut self.in_snapshot) {
+        let transaction = std::mem::replace(&mut self.transaction, Transaction::None);
+        if transaction != Transaction::None {
+            self.run("COMMIT TRANSACTION").await?;
+        }
+        if transaction == Transaction::Snapshot {
             self.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
         }
         Ok(())

@@ -19,14 +19,19 @@ fn is_transient(number: u32) -> bool {
         number,
         // Deadlock, lock or memory time-out, snapshot conflict, a scan or schema that moved.
         539 | 601 | 701 | 1204 | 1205 | 1222 | 2801 | 3960 | 3961 | 8645 | 8651 | 41301 | 41302 | 41305 | 41325
-        // The session was ended, or the database is starting, stopping or failing over.
-        | 596 | 615 | 921 | 922 | 926 | 976 | 978 | 983 | 3948 | 4060 | 4221 | 6005 | 17809 | 18401
+        // The session was ended, or the database cannot be opened, which may also be a slip of the pen.
+        | 596 | 978 | 3948 | 4060
     ) || is_resting(number)
 }
 
-/// Azure SQL is busy, moving the database, or waking it.
 fn is_resting(number: u32) -> bool {
-    matches!(number, 10928 | 10929 | 10936 | 40143 | 40197 | 40501 | 40540 | 40613 | 42108 | 42109 | 49918..=49920)
+    matches!(
+        number,
+        // The database is starting, stopping or failing over.
+        615 | 921 | 922 | 926 | 976 | 983 | 4221 | 6005 | 17809 | 18401
+        // Azure SQL is busy, moving the database, or waking it.
+        | 10928 | 10929 | 10936 | 40143 | 40197 | 40501 | 40540 | 40613 | 42108 | 42109 | 49918..=49920
+    )
 }
 
 fn remedy(number: u32) -> Option<&'static str> {
@@ -44,6 +49,10 @@ fn remedy(number: u32) -> Option<&'static str> {
         9002 | 40552 => "Free or enlarge the transaction log, which must hold one table's whole load.",
         1101 | 1105 | 40544 => "Free some space in the database, or raise its size limit.",
         3906 => "Connect to the writable replica, without ApplicationIntent=ReadOnly.",
+        3952 | 7420 | 41332 => "Read this table through a source whose connection string has Snapshot=false.",
+        41368 => {
+            "Turn on MEMORY_OPTIMIZED_ELEVATE_TO_SNAPSHOT in the database, or for a source add Snapshot=false to its connection string."
+        }
         515 => "Let the target's column take NULL, or correct the row at the source.",
         547 => "Load the rows that the constraint needs first, or correct the row at the source.",
         2628 | 8115 | 8152 => "Widen the target's column, or correct the value at the source.",

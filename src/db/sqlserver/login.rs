@@ -50,6 +50,7 @@ impl Connector for Settings {
     async fn connect(&self, role: Role) -> Result<Box<dyn Connection>> {
         let mut session = self.open().await?;
         session.is_source = role == Role::Source;
+        session.reads_in_transaction = self.snapshot;
         if session.is_pool { synapse::open(session).await } else { Ok(Box::new(session)) }
     }
 }

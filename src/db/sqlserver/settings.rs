@@ -28,6 +28,7 @@ enum Key {
     MultiSubnet,
     Timeout,
     PacketSize,
+    Snapshot,
     /// Tunes something that Lakelift decides for itself.
     Harmless,
 }
@@ -50,6 +51,7 @@ const KEYS: &[(Key, &[&str])] = &[
     (Key::MultiSubnet, &["MultiSubnetFailover"]),
     (Key::Timeout, &["Connect Timeout", "Connection Timeout", "Timeout", "Login Timeout"]),
     (Key::PacketSize, &["Packet Size"]),
+    (Key::Snapshot, &["Snapshot"]),
     (Key::Harmless, &["Application Name", "App", "Workstation ID", "WSID", "Current Language", "Language"]),
     (Key::Harmless, &["Persist Security Info", "MultipleActiveResultSets", "Command Timeout", "Replication"]),
     (Key::Harmless, &["Pooling", "Min Pool Size", "Max Pool Size", "Pool Blocking Period", "Connection Reset"]),
@@ -95,6 +97,8 @@ pub struct Settings {
     pub multi_subnet: bool,
     pub timeout: Duration,
     pub packet_size: u32,
+    /// Reads run in a transaction, under snapshot isolation where the database allows it.
+    pub snapshot: bool,
 }
 
 fn folded(text: &str) -> String {
@@ -256,6 +260,7 @@ impl Settings {
             multi_subnet: given.flag(Key::MultiSubnet)?,
             timeout: Duration::from_secs(seconds.into()),
             // An encrypted connection takes no packet of 16 KiB or more.
+            snapshot: given.text(Key::Snapshot).is_none() || given.flag(Key::Snapshot)?,
             packet_size: given.number(Key::PacketSize, 512, 32_768)?.unwrap_or(u32::MAX).min(16_192),
             address,
             sign_in,

@@ -7,6 +7,7 @@ pub const NVARCHAR_MAX: DataType = nvarchar(None);
 /// The most bytes in a value that is not `(max)`, and in the key of a clustered index.
 const MAX_BYTES: u32 = 8000;
 const MAX_KEY_BYTES: u32 = 900;
+const MAX_UNITS: u32 = MAX_BYTES / 2;
 
 /// Types that the server converts to text or bytes and back, and which a target gets again.
 const CONVERTED: [(&str, DataType); 4] = [
@@ -103,6 +104,12 @@ pub fn stored(column: &Column, origin: &str, keyed: bool) -> Result<Column> {
         }
         DataType::Text { length, fixed, charset: Charset::CodePage } if native || origin.is_empty() => {
             text(length, fixed, Charset::CodePage)
+        }
+        // These engines count characters, of which one can be two UTF-16 units. SQLite counts nothing.
+        DataType::Text { length: Some(length @ ..=MAX_UNITS), fixed: false, charset: Charset::Unicode }
+            if !keyed && !["", "sqlite"].contains(&origin) =>
+        {
+            text(Some((2 * length).min(MAX_UNITS)), false, Charset::Utf16)
         }
         DataType::Text { length, fixed, .. } => text(length, fixed, Charset::Utf16),
         // The xml type respells a document, and only its own spelling survives that.

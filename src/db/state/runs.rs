@@ -135,6 +135,12 @@ impl State {
         Ok(self.query(&format!("{RUNS} WHERE status = 'Running'"), params![]).await?.iter().map(Run::read).collect())
     }
 
+    /// The runs that ended after one time, up to another.
+    pub async fn runs_ended(&self, after: i64, until: i64) -> Result<Vec<Run>> {
+        let text = format!("{RUNS} WHERE ended_at > ? AND ended_at <= ?");
+        Ok(self.query(&text, params![Param::time(after), Param::time(until)]).await?.iter().map(Run::read).collect())
+    }
+
     pub async fn report(&self, run: &Run) -> Result<Report> {
         let text = "SELECT source_name, target_name, load_type, status, rows_read, rows_inserted, rows_updated, rows_deleted, \
                     file_path, milliseconds, warnings, error, remedy, attempts, started_at, ended_at, window_start, file_hash, ddl \

@@ -55,7 +55,7 @@ const TABLES: &[Layout] = &[
     // Statements quote "output", "position" and "minute", which are keywords somewhere.
     Layout { name: "Streams", key: 2, index: &[], columns: &[
         ("destination", ID), ("output", ID), ("name", NAME), ("position", NAME), ("changes", INT),
-        ("lag_milliseconds", INT), ("checked_at", TIME), ("error", LONG), ("remedy", LONG),
+        ("lag_milliseconds", INT), ("checked_at", TIME), ("error", LONG), ("remedy", LONG), ("origin", ID),
     ] },
     Layout { name: "Changes", key: 2, index: &["minute"], columns: &[
         ("destination", ID), ("minute", TIME), ("name", NAME), ("inserts", INT), ("updates", INT), ("deletes", INT),

@@ -1,8 +1,8 @@
 //! How far each output of a change stream has come, and the changes of each minute.
 
 use super::tasks::cause;
-use super::{Completion, State, params};
-use crate::db::{Param, Session};
+use super::{Completion, State, Task, params};
+use crate::db::{Param, Session, Sql};
 use crate::model::manifest::{Extent, Manifest, to_json};
 use crate::model::report::Counts;
 use crate::model::{Error, Result, clip, time};
@@ -35,6 +35,8 @@ pub struct Stream {
     pub name: String,
     /// The first of a table's outputs counts its changes by the minute.
     pub leads: bool,
+    /// For an event output, a hash of the source table and of where the events go.
+    pub origin: String,
 }
 
 /// Changes as the source made them; an update counts once.
@@ -107,13 +109,8 @@ impl State {
                     let tally = tally.unwrap_or(Tally { counts, oldest: None });
                     self.advance(session, stream, position_of(done.manifest), tally).await?;
                 }
-                if fault.is_some() {
-                    let text =
-                        "UPDATE {Tasks} SET status = 'Failed', error = ?, remedy = ? WHERE run_id = ? AND task_no = ?";
-                    let [message, remedy] = cause(fault.as_ref());
-                    session
-                        .execute(&self.sql(text, params![message, remedy, &done.task.run, done.task.number]))
-                        .await?;
+                if let Some(fault) = fault {
+                    session.execute(&self.failing(done.task, fault)).await?;
                 }
                 Ok(())
             }
@@ -130,10 +127,25 @@ impl State {
         }
     }
 
+    fn failing(&self, task: &Task, fault: &Error) -> Sql {
+        let text = "UPDATE {Tasks} SET status = 'Failed', error = ?, remedy = ? WHERE run_id = ? AND task_no = ?";
+        let [message, remedy] = cause(Some(fault));
+        self.sql(text, params![message, remedy, &task.run, task.number])
+    }
+
+    /// Fails a task, and its run if that has ended, for an event output that outlasted the load.
+    pub async fn fail_loaded(&self, task: &Task, fault: &Error) -> Result<()> {
+        self.target.pool.writer().await?.execute(&self.failing(task, fault)).await?;
+        let text = "UPDATE {Runs} SET status = 'Failed' WHERE run_id = ? AND status = 'Succeeded'";
+        self.execute(text, params![&task.run]).await.map(drop)
+    }
+
+    /// An event output's own position, or a later one that it stored under another `TargetTable`.
     pub async fn stream_position(&self, stream: &Stream) -> Result<Option<String>> {
-        let text = r#"SELECT "position" FROM {Streams} WHERE destination = ? AND "output" = ?"#;
+        let text = r#"SELECT "position" FROM {Streams} WHERE (destination = ? OR origin = ?) AND "output" = ?
+            AND "position" IS NOT NULL ORDER BY checked_at"#;
         Ok(self
-            .query(text, params![&stream.destination, stream.output.name()])
+            .query(text, params![&stream.destination, &stream.origin, stream.output.name()])
             .await?
             .pop()
             .and_then(|row| row.text(0)))
@@ -170,8 +182,9 @@ impl State {
 
     async fn advance(&self, session: &mut Session, stream: &Stream, position: &str, tally: Tally) -> Result<()> {
         let lag = tally.oldest.map_or(0, |oldest| time::now().saturating_sub(oldest).max(0) / time::MILLISECOND);
-        let set = r#""position" = ?, changes = changes + ?, lag_milliseconds = ?, error = NULL, remedy = NULL"#;
-        self.update_stream(session, stream, set, params![position, tally.changes(), lag]).await?;
+        let set =
+            r#""position" = ?, origin = ?, changes = changes + ?, lag_milliseconds = ?, error = NULL, remedy = NULL"#;
+        self.update_stream(session, stream, set, params![position, &stream.origin, tally.changes(), lag]).await?;
         if !stream.leads || tally.changes() == 0 {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Commit, State, Task, params};
 use crate::db::{Param, Session};
-use crate::model::manifest::{Manifest, to_json};
+use crate::model::manifest::{Manifest, Position, to_json};
 use crate::model::report::Counts;
 use crate::model::{Error, Result, clip};
 
@@ -39,10 +39,6 @@ pub struct Completion<'a> {
     pub started: i64,
 }
 
-fn superseded() -> Error {
-    Error::superseded("another worker has taken the table over, or the run was cancelled")
-}
-
 /// A list for the run log; NULL when it is empty.
 pub(super) fn json_list(items: &[String]) -> Param {
     Some(to_json(&items)).filter(|_| !items.is_empty()).as_deref().into()
@@ -73,7 +69,7 @@ impl State {
 
     /// Fails unless the epoch is still this claim's.
     pub async fn check_epoch(&self, destination: &str, mine: i64) -> Result<()> {
-        self.epoch(destination).await?.filter(|epoch| epoch.number == mine).map(drop).ok_or_else(superseded)
+        self.epoch(destination).await?.filter(|epoch| epoch.number == mine).map(drop).ok_or_else(Error::taken_over)
     }
 
     /// Called before the table is created, so that a crash cannot make it look like somebody else's.
@@ -93,6 +89,13 @@ impl State {
         Ok(Some(Loaded { epoch: row.int(0).unwrap_or(0), version: row.int(1).unwrap_or(0), manifest }))
     }
 
+    /// Replaces the stored position, unless another load has committed since `loaded`.
+    pub async fn set_back(&self, destination: &str, loaded: &Loaded, position: Position) -> Result<()> {
+        let (marks, manifest) = (to_json(&position.marks), to_json(&Manifest { position, ..loaded.manifest.clone() }));
+        let text = "UPDATE {Targets} SET watermarks = ?, manifest = ? WHERE destination = ? AND epoch = ?";
+        self.execute(text, params![&marks, &manifest, destination, loaded.epoch]).await.map(drop)
+    }
+
     /// How many milliseconds each destination's last load took.
     pub async fn durations(&self) -> Result<HashMap<String, u64>> {
         let rows = self.query("SELECT destination, milliseconds FROM {Targets}", params![]).await?;
@@ -104,7 +107,7 @@ impl State {
         let (destination, epoch) = commit.claim();
         let text = "UPDATE {Epochs} SET epoch = epoch WHERE destination = ? AND epoch = ?";
         let held = session.execute(&self.sql(text, params![destination, epoch])).await? > 0;
-        held.then_some(()).ok_or_else(superseded)
+        held.then_some(()).ok_or_else(Error::taken_over)
     }
 
     /// Records a task's success, and what it has loaded.
@@ -121,7 +124,7 @@ impl State {
         values.extend(params![clip(&manifest.system, 450), manifest.window.as_deref(), done.file, hash, &manifest.id]);
         values.extend(params![json_list(done.ddl), json_list(done.warnings), &task.run, task.number, done.claim]);
         if session.execute(&self.sql(text, values)).await? == 0 {
-            return Err(superseded());
+            return Err(Error::taken_over());
         }
 
         let (name, marks) = (task.label(), to_json(&manifest.position.marks));

@@ -1,6 +1,6 @@
 //! The one transaction: the fence, the rows, the watermark and the run log.
 
-use super::feed::{self, Feed, Route};
+use super::feed::{self, Course, Feed, Route};
 use super::{Target, recreates};
 use crate::db::sql::apply::{Staged, Statements};
 use crate::db::sql::define;
@@ -209,9 +209,9 @@ impl Step<'_> {
                     let route = self.target.route(load, at, write.from, true);
                     Route { into: route.fits.clone(), ..route }
                 };
-                let routes: Vec<Route> = load.writes.iter().enumerate().map(direct).collect();
-                feed::pour(session, &load.table.name, feed, routes, None).await?;
-                self.counts.inserted = feed.rows;
+                let course =
+                    Course { routes: load.writes.iter().enumerate().map(direct).collect(), ..Course::default() };
+                self.counts.inserted = feed::pour(session, &load.table.name, feed, &course).await?.rows;
                 return Ok(());
             }
         };

@@ -6,6 +6,7 @@ use arrow_array::RecordBatch;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use super::reduce::Reducer;
 use super::{Shelf, Shipment};
 use crate::db::Session;
 use crate::model::batch::{self, BatchReader, Cells};
@@ -49,17 +50,31 @@ pub(super) struct Seen {
     pub wide_text: bool,
 }
 
+/// What becomes of a feed's rows on their way into a table.
+#[derive(Clone, Default)]
+pub(super) struct Course {
+    pub routes: Vec<Route>,
+    pub labeller: Option<Labeller>,
+    pub reducer: Option<Reducer>,
+}
+
+impl Course {
+    pub(super) fn columns(&self) -> Vec<Column> {
+        self.routes.iter().map(|route| route.into.clone()).collect()
+    }
+}
+
+/// What passed into a table.
+pub(super) struct Poured {
+    pub rows: u64,
+    /// For each route.
+    pub seen: Vec<Seen>,
+}
+
 /// Writes the feed into `table`, inside the session's transaction.
-pub(super) async fn pour(
-    session: &mut Session,
-    table: &TableName,
-    feed: &Feed,
-    routes: Vec<Route>,
-    labeller: Option<Labeller>,
-) -> Result<Vec<Seen>> {
-    let columns: Vec<Column> = routes.iter().map(|route| route.into.clone()).collect();
-    let (batches, converting) = convert(feed, routes, labeller, &columns);
-    let written = session.bulk_load(table, &columns, batches).await?;
+pub(super) async fn pour(session: &mut Session, table: &TableName, feed: &Feed, course: &Course) -> Result<Poured> {
+    let (batches, converting) = convert(feed, course);
+    let written = session.bulk_load(table, &course.columns(), batches).await?;
     all_arrived(table, feed, written, converting).await
 }
 
@@ -68,16 +83,16 @@ pub(super) async fn pour_work(
     session: &mut Session,
     table: &TableName,
     feed: &Feed,
-    routes: Vec<Route>,
-    labeller: Option<Labeller>,
-) -> Result<Vec<Seen>> {
+    course: &Course,
+) -> Result<Poured> {
     if let (Some(copier), Some(shelf)) = (session.dialect().copier(), feed.shelf.as_deref())
         && feed.rows > 0
         && copier.reaches(shelf)
     {
-        let columns: Vec<Column> = routes.iter().map(|route| route.into.clone()).collect();
-        let landed = routes.iter().map(|route| route.from).eq(0..feed.columns.len()).then_some(&feed.columns[..]);
-        let (batches, converting) = convert(feed, routes.clone(), labeller.clone(), &columns);
+        let as_landed =
+            course.reducer.is_none() && course.routes.iter().map(|route| route.from).eq(0..feed.columns.len());
+        let (columns, landed) = (course.columns(), as_landed.then_some(&feed.columns[..]));
+        let (batches, converting) = convert(feed, course);
         if let Some(written) =
             copier.copy(session, Shipment { table, columns: &columns, shelf, landed, batches }).await?
         {
@@ -85,28 +100,23 @@ pub(super) async fn pour_work(
         }
     }
     session.begin().await?;
-    let seen = pour(session, table, feed, routes, labeller).await?;
-    session.commit().await.map(|()| seen)
+    let poured = pour(session, table, feed, course).await?;
+    session.commit().await.map(|()| poured)
 }
 
-fn convert(
-    feed: &Feed,
-    routes: Vec<Route>,
-    labeller: Option<Labeller>,
-    columns: &[Column],
-) -> (crate::db::Batches, JoinHandle<Vec<Seen>>) {
+fn convert(feed: &Feed, course: &Course) -> (crate::db::Batches, JoinHandle<Converter>) {
     let (sender, receiver) = mpsc::channel(2);
-    let mut converter = Converter::new(feed, routes, labeller, columns);
+    let mut converter = Converter::new(feed, course);
     let open = feed.open.clone();
     let converting = tokio::task::spawn_blocking(move || {
         for batch in open() {
-            let batch = batch.and_then(|batch| converter.convert(&batch));
+            let batch = batch.and_then(|batch| converter.convert(batch));
             let failed = batch.is_err();
             if sender.blocking_send(batch).is_err() || failed {
                 break;
             }
         }
-        converter.seen
+        converter
     });
     (receiver, converting)
 }
@@ -115,47 +125,54 @@ async fn all_arrived(
     table: &TableName,
     feed: &Feed,
     written: u64,
-    converting: JoinHandle<Vec<Seen>>,
-) -> Result<Vec<Seen>> {
-    let seen = converting.await?;
-    if written != feed.rows {
-        return Err(Error::permanent(format!("{written} of {} rows arrived in {table}", feed.rows))
+    converting: JoinHandle<Converter>,
+) -> Result<Poured> {
+    let Converter { seen, superseded, .. } = converting.await?;
+    let rows = feed.rows.saturating_sub(superseded);
+    if written != rows {
+        return Err(Error::permanent(format!("{written} of {rows} rows arrived in {table}"))
             .remedy("Look for a trigger, a rule or an index option on the table that discards rows."));
     }
-    Ok(seen)
+    Ok(Poured { rows, seen })
 }
 
 struct Converter {
     /// The feed's columns, followed by the labeller's.
     columns: Vec<Column>,
     landed: usize,
-    routes: Vec<Route>,
-    labeller: Option<Labeller>,
+    course: Course,
     schema: arrow_schema::SchemaRef,
     seen: Vec<Seen>,
+    /// The rows that the reducer has left out.
+    superseded: u64,
 }
 
 impl Converter {
-    fn new(feed: &Feed, routes: Vec<Route>, labeller: Option<Labeller>, into: &[Column]) -> Self {
-        let computed = labeller.iter().flat_map(|_| history::computed_columns());
+    fn new(feed: &Feed, course: &Course) -> Self {
+        let computed = course.labeller.iter().flat_map(|_| history::computed_columns());
         Self {
             columns: feed.columns.iter().cloned().chain(computed).collect(),
             landed: feed.columns.len(),
-            seen: vec![Seen::default(); routes.len()],
-            schema: batch::schema(into),
-            routes,
-            labeller,
+            seen: vec![Seen::default(); course.routes.len()],
+            schema: batch::schema(&course.columns()),
+            course: course.clone(),
+            superseded: 0,
         }
     }
 
-    fn convert(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn convert(&mut self, mut batch: RecordBatch) -> Result<RecordBatch> {
         let (landed, computed) = self.columns.split_at(self.landed);
-        let mut cells = Cells::split(landed, batch);
-        if let Some(labeller) = &self.labeller {
-            cells.extend(Cells::split(computed, &labeller.label(&BatchReader::new(landed, batch)?)?));
+        if let Some(reducer) = &self.course.reducer {
+            let reduced = reducer.reduce(landed, &batch)?;
+            self.superseded += (batch.num_rows() - reduced.num_rows()) as u64;
+            batch = reduced;
         }
-        let mut converted = Vec::with_capacity(self.routes.len());
-        for (route, seen) in self.routes.iter().zip(&mut self.seen) {
+        let mut cells = Cells::split(landed, &batch);
+        if let Some(labeller) = &self.course.labeller {
+            cells.extend(Cells::split(computed, &labeller.label(&BatchReader::new(landed, &batch)?)?));
+        }
+        let mut converted = Vec::with_capacity(self.course.routes.len());
+        for (route, seen) in self.course.routes.iter().zip(&mut self.seen) {
             let (Some(cells), Some(source)) = (cells.get(route.from), self.columns.get(route.from)) else {
                 return Err(Error::permanent("the landed rows lack a column of their manifest"));
             };

@@ -6,6 +6,7 @@ mod control;
 mod copy;
 mod feed;
 mod preview;
+mod reduce;
 mod stage;
 
 use std::sync::Arc;

@@ -104,7 +104,12 @@ impl Target {
     pub fn preview(&self, load: &Load, staged: Option<&Staged>) -> Vec<Sql> {
         let (dialect, table) = (self.dialect, &load.table.name);
         let schema = |name: &TableName| dialect.create_schema(&name.schema).filter(|_| !name.schema.is_empty());
-        let bulk = |what: &str, into: &TableName| Sql::from(format!("-- bulk load of the landed {what} into {into}"));
+        let how = if dialect.copier().is_some() {
+            "COPY INTO from a storage account, or else bulk load,"
+        } else {
+            "bulk load"
+        };
+        let bulk = |what: &str, into: &TableName| Sql::from(format!("-- {how} of the landed {what} into {into}"));
         let mut steps: Vec<Sql> = Vec::new();
         if !recreates(load) && !load.changes.is_empty() {
             let mut statements = Vec::from_iter(schema(table).filter(|_| creates(load)));
@@ -141,6 +146,7 @@ impl Target {
         steps.extend(applying);
         steps.push("-- commit".into());
         steps.extend(works.iter().map(|(name, ..)| dialect.drop_table(name).into()));
+        steps.extend(dialect.after_load(&load.table).into_iter().map(Sql::from));
         steps
     }
 }

@@ -4,9 +4,9 @@ use arrow_array::RecordBatch;
 use tokio::sync::mpsc;
 
 use super::Target;
-use super::feed::{self, Feed, Route};
+use super::feed::{self, Course, Feed, Poured, Route};
+use super::reduce::Reducer;
 use crate::db::sql::apply::{self, Staged, Statements, Work, work_column};
-use crate::db::sql::list;
 use crate::db::{NewTable, Purpose};
 use crate::model::load::Load;
 use crate::model::manifest::Extent;
@@ -40,10 +40,9 @@ impl Target {
     /// Copies landed rows into a new work table, and keeps the latest of each key if the load says so.
     pub async fn stage(&self, load: &Load, table: &TableName, feed: &Feed, extent: Extent) -> Result<Work> {
         let changes = extent == Extent::Changes;
-        let latest = if changes { Some(apply::ORDER.to_owned()) } else { load.latest_by.map(work_column) };
+        let thinned = changes || load.latest_by.is_some();
         let writes = load.writes.iter().enumerate();
-        let mut routes: Vec<Route> =
-            writes.map(|(at, write)| self.route(load, at, write.from, latest.is_none())).collect();
+        let mut routes: Vec<Route> = writes.map(|(at, write)| self.route(load, at, write.from, !thinned)).collect();
         for (at, column) in apply::change_columns().iter().enumerate().filter(|_| changes) {
             let column = self.dialect.stored(column, "", false)?;
             routes.push(Route {
@@ -52,29 +51,31 @@ impl Target {
                 fits: column,
             });
         }
-        let work = self.fill(load, table, feed, routes, true).await?;
-        let Some(column) = latest else { return Ok(work) };
+        let course = Course { routes, labeller: load.labeller.clone(), reducer: changes.then(|| Reducer::new(load)) };
+        let mut work = self.fill(load, table, feed, &course).await?;
+        if thinned {
+            self.keep_latest(load, &mut work, load.latest_by.filter(|_| !changes)).await?;
+        }
+        Ok(work)
+    }
+
+    /// Keeps of each key the row that is greatest in this place of `writes`, or else the last change.
+    pub async fn keep_latest(&self, load: &Load, work: &mut Work, by: Option<usize>) -> Result<()> {
         let statements = Statements { dialect: self.dialect, load, staged: &Staged::default() };
-        let typed = load.latest_by.filter(|_| !changes).map(|write| &load.writes[write].column);
-        let removed = self.pool.writer().await?.execute(&statements.keep_latest(&work, &column, typed)).await?;
-        Ok(Work { rows: work.rows.saturating_sub(removed), ..work })
+        let (column, typed) = (by.map_or(apply::ORDER.to_owned(), work_column), by.map(|at| &load.writes[at].column));
+        let removed = self.pool.writer().await?.execute(&statements.keep_latest(work, &column, typed)).await?;
+        work.rows = work.rows.saturating_sub(removed);
+        Ok(())
     }
 
     /// Copies a feed of the key's columns into a new work table.
     pub async fn stage_keys(&self, load: &Load, table: &TableName, feed: &Feed) -> Result<Work> {
         let routes = load.key.iter().enumerate().map(|(from, write)| self.route(load, *write, from, false));
-        self.fill(load, table, feed, routes.collect(), false).await
+        self.fill(load, table, feed, &Course { routes: routes.collect(), ..Course::default() }).await
     }
 
-    async fn fill(
-        &self,
-        load: &Load,
-        table: &TableName,
-        feed: &Feed,
-        routes: Vec<Route>,
-        whole_rows: bool,
-    ) -> Result<Work> {
-        let columns: Vec<Column> = routes.iter().map(|route| route.into.clone()).collect();
+    async fn fill(&self, load: &Load, table: &TableName, feed: &Feed, course: &Course) -> Result<Work> {
+        let (routes, columns) = (&course.routes, course.columns());
         let key_names: Vec<String> = load.key.iter().map(|write| work_column(*write)).collect();
         let is_key = |column: &Column| key_names.contains(&column.name);
         self.ensure_schema(&table.schema).await?;
@@ -87,10 +88,8 @@ impl Target {
         });
         session.execute(&self.dialect.drop_table(table).into()).await?;
         session.execute(&create.into()).await?;
-        let seen =
-            feed::pour_work(&mut session, table, feed, routes.clone(), load.labeller.clone().filter(|_| whole_rows))
-                .await
-                .map_err(|error| in_targets_words(error, &routes))?;
+        let poured = feed::pour_work(&mut session, table, feed, course).await;
+        let Poured { rows, seen } = poured.map_err(|error| in_targets_words(error, routes))?;
 
         for (Route { fits, into, .. }, seen) in routes.iter().zip(&seen) {
             let code_page = matches!(fits.data_type, DataType::Text { charset: Charset::CodePage, .. });
@@ -112,7 +111,7 @@ impl Target {
             session.execute(&statement.into()).await?;
         }
         let null_keys = columns.iter().zip(&seen).any(|(column, seen)| seen.nulls && is_key(column));
-        Ok(Work { table: table.clone(), rows: feed.rows, null_keys })
+        Ok(Work { table: table.clone(), rows, null_keys })
     }
 
     /// Whether a work table from an earlier attempt still has its rows.
@@ -125,10 +124,7 @@ impl Target {
     pub async fn check_keys(&self, load: &Load, staged: &Staged) -> Result<()> {
         let sql = Statements { dialect: self.dialect, load, staged }.repeated_keys();
         let Some(row) = self.pool.session().await?.first(sql).await? else { return Ok(()) };
-        let key = list(load.key_columns().iter().zip(&row.0), |(column, value)| {
-            format!("{} = {}", column.name, value.shown())
-        });
-        Err(Error::permanent(format!("the key {key} repeats in {}", load.shape.source)).remedy(match load.latest_by {
+        Err(load.shape.repeated(&row.0).remedy(match load.latest_by {
             Some(_) => "These rows also have the same latestBy value; add a column that tells them apart to ColumnKey.",
             None => "Name columns that identify one row in ColumnKey, or keep the latest row with the option latestBy.",
         }))

@@ -96,7 +96,9 @@ impl Table {
             Some(Status::Failed) => Health::Failed,
             _ if self.broken_stream().is_some() => Health::Failed,
             // Only another check can tell that a load has repaired it.
-            _ if self.check.as_ref().is_some_and(|check| check.status == Status::Failed) => Health::Differs,
+            _ if self.check.as_ref().is_some_and(|check| check.missing + check.extra + check.different > 0) => {
+                Health::Differs
+            }
             Some(Status::Cancelled) => Health::Cancelled,
             _ if age.zip(self.period()).is_some_and(|(age, (period, _))| age > period + period / 2) => Health::Overdue,
             _ if age.is_none() => Health::New,
@@ -200,7 +202,9 @@ mod tests {
     #[test]
     fn a_difference_lasts_until_the_next_check() {
         let check = CheckEntry { status: Status::Failed, checked_at: ago(2), ..CheckEntry::default() };
-        let table = Table { check: Some(check), ..Table::default() };
+        let could_not_run = Table { check: Some(check.clone()), ..Table::default() };
+        assert_eq!(health(could_not_run, Some(3)), Health::Fresh);
+        let table = Table { check: Some(CheckEntry { extra: 1, ..check }), ..Table::default() };
         assert_eq!(health(table.clone(), Some(3)), Health::Differs);
         assert_eq!(health(table, Some(1)), Health::Differs);
     }

@@ -72,7 +72,7 @@ impl Follower {
         let (Followed { row, destination, .. }, runner) = (table, &self.runner);
         let (extract, primary) = table.tap.extract().await?;
         let epoch = runner.state.raise_epoch(destination).await?;
-        let epoch = epoch.ok_or_else(|| Error::superseded("another worker has taken the table over"))?;
+        let epoch = epoch.ok_or_else(Error::taken_over)?;
         let Some(loaded) = runner.state.loaded(destination).await? else { return Ok(None) };
         let work = |epoch| work_table(&row.staging, destination, epoch, "");
         let earlier: Vec<_> = (loaded.epoch.max(epoch.number - LOOK_BACK)..epoch.number).map(work).collect();
@@ -162,6 +162,9 @@ async fn gather(targets: &[Attached<'_>], looks: &[(Spot, Bounds)]) -> Result<Op
     let mut pages = Vec::new();
     for target in targets {
         let tap = &target.table.tap;
+        if tap.uncaptured().await? != target.manifest.position.uncaptured {
+            return Ok(None);
+        }
         pages.push(match tap.page(&Cursor::reaching(target.spot), true).await? {
             Next::Page(page) if page.to.spot.is_whole() && page.extract.shape == target.extract.shape => Some(page),
             Next::Idle if tap.extract().await?.0.shape == target.extract.shape => None,

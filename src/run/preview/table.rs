@@ -12,6 +12,7 @@ use crate::model::options::Deletes;
 use crate::model::{Column, DataType, Error, Result, time};
 use crate::plan::problems::UNREADABLE;
 use crate::plan::{Extract, Read, Window, preset};
+use crate::run::changes::check_recorded;
 use crate::run::extract::ceilings;
 use crate::run::load::{is_distinct, origin};
 use crate::run::survey::Standing;
@@ -98,6 +99,7 @@ impl Preview<'_> {
         if readable {
             let probed = reader.probe(&extract.selection(None)).await;
             probed.map_err(|error| error.context(format!("reading {}", extract.table)))?;
+            check_recorded(&mut reader, row, &extract, &table.key).await?;
         }
         Ok(())
     }

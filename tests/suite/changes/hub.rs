@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::capture::{Cdc, assert_mirrored, brief, fields, filed, many, numbered};
 use super::namespace::{KEY, Namespace};
-use crate::support::Site;
+use crate::support::{Site, wait_for};
 
 pub const ALL: &str = r#"{"eventFiles": true, "eventHub": "changes"}"#;
 
@@ -85,4 +85,19 @@ fn a_hub_that_refuses_holds_up_nothing_and_loses_nothing() {
     run.env("LAKELIFT_EVENT_HUBS", &namespace.url);
     finish(run.env("IDENTITY_ENDPOINT", format!("{}/token", namespace.url)).env("IDENTITY_HEADER", "x"), 0);
     assert_eq!(fields(&namespace.changes(), &["id"]), ["1", "1"]);
+}
+
+#[test]
+fn a_run_commits_its_rows_while_the_hub_is_slow_and_reports_its_fault() {
+    let (site, namespace) = (Site::sqlite(), Namespace::start());
+    let cdc = Cdc::plain(&site, ALL);
+    finish(&mut stream(&site, &namespace, &["--once"]), 0);
+    cdc.commit(&["INSERT INTO {dbo.t} VALUES (1, 1)"]);
+    namespace.hub().script.extend([503; 100]);
+    let mut run = site.command(&["run", "--indicator", "Daily"]);
+    run.env("LAKELIFT_EVENT_HUBS", namespace.connection_string(KEY));
+    let running = std::thread::spawn(move || finish(&mut run, 1));
+    wait_for("the rows", || (site.target.rows("dbo.t", "id") == ["1"]).then_some(()));
+    namespace.hub().script = [401].into();
+    assert_has!(running.join().unwrap(), "the rows were loaded", "401");
 }

@@ -1,9 +1,13 @@
 //! The `CDC` load type: what reaches the target and the event files.
 
 mod capture;
+#[cfg(feature = "failpoints")]
+mod faults;
 mod hub;
+mod keys;
 mod live;
 mod namespace;
+mod reshaping;
 
 use capture::{Cdc, assert_mirrored, brief, fields, filed, lsn, many, once, runs};
 
@@ -229,60 +233,6 @@ fn files_that_were_written_but_not_recorded_are_adopted() {
     std::fs::write(&first, "[]").unwrap();
     site.target.execute(&forget);
     assert_has!(once(&site, 1), first.to_str().unwrap(), "does not hold the changes");
-}
-
-#[test]
-#[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
-fn each_change_comes_once_from_the_instance_that_covers_it_on_sqlserver() {
-    let site = Site::new(Engine::SqlServer, Engine::Sqlite);
-    let cdc = Cdc::plain(&site, FILES);
-    once(&site, 0);
-    cdc.commit(&["INSERT INTO {dbo.t} VALUES (1, 1)"]);
-    site.source.execute("ALTER TABLE {dbo.t} ADD added int");
-    cdc.commit(&["INSERT INTO {dbo.t} VALUES (2, 2, 20)"]);
-    cdc.capture("t", "second", "id int, v int, added int", &[]);
-    cdc.commit(&["INSERT INTO {dbo.t} VALUES (3, 3, 30)"]);
-    once(&site, 0);
-    site.source.execute("DELETE FROM {cdc.change_tables} WHERE capture_instance = 'dbo_t'");
-    cdc.commit(&["UPDATE {dbo.t} SET added = 10 WHERE id = 1"]);
-    once(&site, 0);
-    assert_eq!(fields(&filed(&site), &["id", "added"]), ["1|null", "2|null", "3|30", "1|null", "1|10"]);
-    assert_mirrored(&site, "dbo.t", "id, v, added");
-}
-
-#[test]
-fn a_key_that_is_not_the_primary_one_can_move() {
-    let site = Site::sqlite();
-    let cdc = Cdc::plain(&site, "");
-    site.set("ColumnKey", "v");
-    cdc.commit(&["INSERT INTO {dbo.t} VALUES (1, 1), (2, 2), (3, 3)"]);
-    once(&site, 0);
-    cdc.commit(&["UPDATE {dbo.t} SET v = v + 1"]);
-    once(&site, 0);
-    assert_eq!((site.target.rows("dbo.t", "id, v").join(" ").as_str(), runs(&site)), ("1|2 2|3 3|4", 1));
-}
-
-#[test]
-fn children_never_get_ahead_of_their_parents() {
-    let site = Site::sqlite();
-    let cdc = Cdc::new(&site);
-    for name in ["child", "t"] {
-        cdc.table(name, "id int NOT NULL PRIMARY KEY, v int");
-        site.control(&format!("dbo.{name}"), "CDC", &[]);
-    }
-    site.target.create("dbo.t", "id int NOT NULL PRIMARY KEY, v int");
-    site.target.create("dbo.child", "id int NOT NULL PRIMARY KEY, v int REFERENCES {dbo.t} (id)");
-    once(&site, 0);
-    // The parents take more than one page, and the children do not.
-    for round in 1..=3 {
-        let last = round * 9000;
-        cdc.commit(&[&many(last - 8999, last, "0"), &format!("INSERT INTO {{dbo.child}} VALUES ({round}, {last})")]);
-    }
-    cdc.commit(&["DELETE FROM {dbo.child} WHERE id = 1", "DELETE FROM {dbo.t} WHERE id = 9000"]);
-    once(&site, 0);
-    assert_eq!(runs(&site), 1);
-    assert_mirrored(&site, "dbo.t", "id, v");
-    assert_mirrored(&site, "dbo.child", "id, v");
 }
 
 #[test]

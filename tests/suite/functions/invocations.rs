@@ -35,6 +35,33 @@ fn a_schedule_starts_one_run_however_many_instances_tick(site: Site) {
 }
 
 #[test]
+fn the_sweep_logs_the_end_of_another_processs_run_once() {
+    let site = Site::sqlite();
+    two_tables(&site);
+    let run = site.run_with(&[], 0)["runId"].take();
+    site.target.execute("UPDATE {meta.Lakelift_Runs} SET ended_at = datetime('now', '-1 minute')");
+    let mut server = Server::start(hosted(&mut serve(&site)));
+    (0..2).for_each(|_| drop(server.tick("sweep").expect(200)));
+    assert_eq!(server.process.await_event("run_ended")["run"], run);
+    assert_eq!(server.process.lines().iter().filter(|line| line.contains("run_ended")).count(), 1);
+}
+
+#[test]
+fn a_schedule_outlasts_a_control_table_that_cannot_be_read() {
+    let site = Site::sqlite();
+    two_tables(&site);
+    let schedules = json!([{"cron": "0 0 * * *", "parameters": daily()}]).to_string();
+    let server = Server::start(hosted(serve(&site).env("LAKELIFT_SCHEDULES", schedules)));
+    server.tick("schedule").expect(200);
+    site.target.execute("UPDATE {meta.Lakelift_Schedules} SET served_at = '2020-01-01 00:00:00'");
+    site.target.execute("ALTER TABLE {meta.ADLS_Metadata} RENAME TO away");
+    server.tick("schedule").expect(500);
+    site.target.execute("ALTER TABLE away RENAME TO {meta.ADLS_Metadata}");
+    server.tick("schedule").expect(200);
+    wait_for("the run", || (tasks(&site, "status") == ["Succeeded"; 2]).then_some(()));
+}
+
+#[test]
 fn a_typed_message_is_one_run_however_often_it_is_delivered() {
     let site = Site::sqlite();
     two_tables(&site);

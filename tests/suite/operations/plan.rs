@@ -56,6 +56,18 @@ fn the_plan_is_what_the_run_does(site: Site) {
 }
 
 #[test]
+fn a_source_that_records_no_changes_is_a_problem() {
+    let site = Site::sqlite();
+    for (name, load_type) in [("dbo.captured", "CDC"), ("dbo.tracked", "ChangeTracking")] {
+        site.source.create(name, "id int NOT NULL PRIMARY KEY");
+        site.control(name, load_type, &[]);
+    }
+    let plans = daily(&site, "plan", &[], 1);
+    assert_has!(table(&plans, "dbo.captured")["problems"], "sp_cdc_enable_table");
+    assert_has!(table(&plans, "dbo.tracked")["problems"], "ENABLE CHANGE_TRACKING");
+}
+
+#[test]
 fn foreign_keys_make_units() {
     let site = Site::sqlite();
     for (name, parent) in [("a", "b"), ("b", "outside"), ("x", "y"), ("y", "x"), ("outside", "outside")] {

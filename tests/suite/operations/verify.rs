@@ -150,57 +150,40 @@ fn a_parent_is_repaired_with_its_children() {
     repair(&site, &daily(&site, "verify", &["--table", "a"], 1)["tables"][0]);
 }
 
+across_engines!(a_discovered_table_is_copied_and_compared);
+
 /// Discovers, loads and verifies one table of many types, and then finds one changed value.
-fn across(source: Engine, target: Engine) {
-    let site = Site::new(source, target);
+fn a_discovered_table_is_copied_and_compared(site: Site) {
     let columns = "id int NOT NULL PRIMARY KEY, s smallint, d decimal(20,4), r real, f float, c char(4), t nvarchar(20), \
                    born date, clock time, at datetime2(6)";
     site.source.create("dbo.t", columns);
+    // Twenty characters where the source counts those, and twenty UTF-16 units elsewhere.
+    let faces = if matches!(site.source.engine, Engine::Sqlite | Engine::SqlServer) { 10 } else { 20 };
+    let widest = format!("N'{}'", "😀".repeat(faces));
+    let widest = if site.source.engine == Engine::SqlServer { &widest } else { &widest[1..] };
     site.source.insert(
         "dbo.t",
         &[
             "1, -3, 12.5, 0.1, 0.25, 'ab  ', 'Ünï ', '1999-12-31', '01:02:03', '2020-01-01 10:00:00.123456'",
             "2, NULL, NULL, NULL, NULL, NULL, '', NULL, NULL, NULL",
+            &format!("3, NULL, NULL, NULL, NULL, NULL, {widest}, NULL, NULL, NULL"),
         ],
     );
     daily(&site, "discover", &["--apply"], 0);
     daily(&site, "plan", &[], 0);
     site.run();
-    assert_eq!(verify(&site, 0)["targetRows"], 2);
+    assert_eq!(verify(&site, 0)["targetRows"], 3);
     site.source.execute("UPDATE {dbo.t} SET d = 12.5001 WHERE id = 1");
     assert_eq!(verify(&site, 1)["columns"], json!([{"name": "d", "rows": 1}]));
 }
 
 #[test]
-#[ignore = "needs LAKELIFT_TEST_POSTGRES"]
-fn between_sqlite_and_a_server_on_postgres() {
-    across(Engine::Sqlite, Engine::Postgres);
-    across(Engine::Postgres, Engine::Sqlite);
-}
-
-#[test]
-#[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
-fn between_sqlite_and_a_server_on_sqlserver() {
-    across(Engine::Sqlite, Engine::SqlServer);
-    across(Engine::SqlServer, Engine::Sqlite);
-}
-
-#[test]
-#[ignore = "needs LAKELIFT_TEST_MYSQL and LAKELIFT_TEST_POSTGRES"]
-fn from_a_source_only_engine_on_mysql() {
-    across(Engine::MySql, Engine::Postgres);
-
+#[ignore = "needs LAKELIFT_TEST_MYSQL"]
+fn zero_dates_are_counted_and_compared_on_mysql() {
     let site = Site::new(Engine::MySql, Engine::Sqlite);
     site.source.create("dbo.t", "id int NOT NULL PRIMARY KEY, born date NOT NULL");
     site.source.insert("dbo.t", &["1, '0000-00-00'"]);
     site.control("dbo.t", "Sync", &[("Options", r#"{"zeroDates": "null"}"#)]);
-    site.run();
+    assert_has!(site.run()["warnings"], "1 zero dates in column born");
     assert_eq!(verify(&site, 0)["sourceRows"], 1);
-}
-
-#[cfg(feature = "odbc")]
-#[test]
-#[ignore = "needs LAKELIFT_TEST_ODBC"]
-fn from_a_source_only_engine_on_odbc() {
-    across(Engine::Odbc, Engine::Sqlite);
 }

@@ -3,9 +3,10 @@
 //! The source's changes keep a sum, so a target that holds part of a load gives itself away.
 
 mod proxy;
+mod tds;
 
 use std::collections::BTreeMap;
-use std::net::ToSocketAddrs;
+
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -175,11 +176,8 @@ fn no_fault_loses_or_repeats_a_row_on_postgres() {
         ];
         site.control(&format!("dbo.{name}"), load_type, &fields);
     }
-    let url = url::Url::parse(&site.source.url).unwrap();
-    let server = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap_or(5432));
-    let proxy = Proxy::start(server.to_socket_addrs().unwrap().next().unwrap());
-    let urls = [&site.source, &site.target]
-        .map(|db| format!("{}?sslmode=disable", db.url.replace(&server, &proxy.address.to_string())));
+    let proxy = Proxy::before(&site.source.url, 5432);
+    let urls = [&site.source, &site.target].map(|db| format!("{}?sslmode=disable", proxy.url(&db.url)));
     let mut soak = Soak { site: &site, proxy, urls, random: fastrand::Rng::with_seed(seed), usual: Duration::ZERO };
     let clean_run = |soak: &Soak<'_>| {
         let start = Instant::now();

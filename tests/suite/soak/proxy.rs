@@ -5,6 +5,8 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use url::Url;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Break {
     Cut,
@@ -20,12 +22,14 @@ struct Plan {
 }
 
 pub struct Proxy {
-    pub address: SocketAddr,
+    address: SocketAddr,
     plan: Arc<Plan>,
 }
 
 impl Proxy {
-    pub fn start(server: SocketAddr) -> Self {
+    /// A proxy for the server of `url`, whose usual port is `port`.
+    pub fn before(url: &str, port: u16) -> Self {
+        let server = Url::parse(url).unwrap().socket_addrs(|| Some(port)).unwrap()[0];
         let (listener, plan) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Plan>::default());
         let proxy = Self { address: listener.local_addr().unwrap(), plan: plan.clone() };
         std::thread::spawn(move || {
@@ -38,6 +42,13 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    /// The same database by way of the proxy.
+    pub fn url(&self, url: &str) -> String {
+        let mut url = Url::parse(url).unwrap();
+        url.set_ip_host(self.address.ip()).and(url.set_port(Some(self.address.port()))).unwrap();
+        url.into()
     }
 
     pub fn plan(&self, breaks: Vec<(u32, Break)>) {

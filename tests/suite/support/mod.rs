@@ -30,6 +30,40 @@ macro_rules! on_engines {
     )+};
 }
 
+/// Makes a test of `fn check(site: Site)` for each source with each target of another engine. The
+/// tests are named for the servers that they need.
+macro_rules! across_engines {
+    ($check:ident) => {
+        mod $check {
+            across_engines!($check:
+                on_mysql_into_sqlite: MySql => Sqlite,
+                on_mysql_into_on_postgres: MySql => Postgres,
+                on_mysql_into_on_sqlserver: MySql => SqlServer,
+                sqlite_into_on_postgres: Sqlite => Postgres,
+                sqlite_into_on_sqlserver: Sqlite => SqlServer,
+                on_postgres_into_sqlite: Postgres => Sqlite,
+                on_postgres_into_on_sqlserver: Postgres => SqlServer,
+                on_sqlserver_into_sqlite: SqlServer => Sqlite,
+                on_sqlserver_into_on_postgres: SqlServer => Postgres,
+            );
+            #[cfg(feature = "odbc")]
+            across_engines!($check:
+                on_odbc_into_sqlite: Odbc => Sqlite,
+                on_odbc_into_on_postgres: Odbc => Postgres,
+                on_odbc_into_on_sqlserver: Odbc => SqlServer,
+            );
+        }
+    };
+    ($check:ident: $($name:ident: $source:ident => $target:ident,)+) => {$(
+        #[test]
+        #[ignore = "needs the LAKELIFT_TEST_ variables of the servers in its name"]
+        fn $name() {
+            use $crate::support::{Engine, Site};
+            super::$check(Site::new(Engine::$source, Engine::$target));
+        }
+    )+};
+}
+
 /// Asserts that a text has all the parts.
 macro_rules! assert_has {
     ($text:expr, $($part:expr),+ $(,)?) => {{

@@ -253,8 +253,12 @@ async fn the_catalog_is_read() {
         assert_eq!(child.indexed, ["Id", "Y"]);
 
         let key = db.0.foreign_keys().await.unwrap().remove(0);
-        assert_eq!((key.child, key.parent, key.cascades), (child.name, parent.name, true));
-        assert_eq!([key.columns, key.parent_columns], [["Y", "X"], ["A", "B"]]);
+        // Babelfish gives these names in lower case.
+        assert_eq!(
+            (key.child.folded(), key.parent.folded(), key.cascades),
+            (child.name.folded(), parent.name.folded(), true)
+        );
+        assert_eq!([key.columns, key.parent_columns].map(|names| names.concat().to_lowercase()), ["yx", "ab"]);
         assert_eq!(db.0.sizes().await.unwrap().len(), 3);
         for select in ["SELECT A FROM Parent", "SELECT A, B FROM Parent"] {
             for statement in db.0.dialect().replace_view(&TableName::new("dbo", "Both"), select) {

@@ -10,12 +10,14 @@ use super::stand_in::{HASHED, STORAGE, StandIn};
 use crate::db::contract::{Db, Engine, Scratch};
 use crate::db::sql::tests::control_row;
 use crate::db::sqlserver::BABELFISH;
+use crate::db::state::Runs;
 use crate::db::synapse::copy::{CopyInto, url};
 use crate::db::synapse::dialect::Synapse;
 use crate::model::control::RawRow;
-use crate::model::report::TableReport;
+use crate::model::manifest::to_json;
+use crate::model::report::{Request, TableReport};
 use crate::model::{Table, TableName};
-use crate::run::{Order, Runner, Settings, Silent};
+use crate::run::{Order, Runner, Settings, Silent, Survey, destination};
 
 static BY_BULK: Synapse = Synapse { base: &BABELFISH, copier: &CopyInto { locate: url } };
 static BY_COPY: Synapse =
@@ -118,11 +120,7 @@ async fn every_load_type(mut site: Site) -> [usize; 2] {
     [copies, bulks]
 }
 
-async fn on_site<F: Future<Output = ()> + Send + 'static>(
-    dialect: &'static Synapse,
-    lossy: bool,
-    check: impl FnOnce(Site) -> F + Send + 'static,
-) {
+async fn on_site<F: Future<Output = ()>>(dialect: &'static Synapse, lossy: bool, check: impl FnOnce(Site) -> F) {
     Scratch::run(Engine::SqlServer, |scratch| async move { check(Site::open(scratch, dialect, lossy).await).await })
         .await;
 }
@@ -281,6 +279,32 @@ async fn tables_grow_and_identities_are_kept() {
         }
         site.runner.state.prune(site.runner.target.now()).await.unwrap();
         assert!(site.runner.state.runs(5).await.unwrap().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
+async fn a_pool_is_planned_verified_and_watched() {
+    on_site(&BY_COPY, false, async |mut site: Site| {
+        site.source.run_all(ITEMS).await;
+        let rows = [into("a", "Sync", ""), into("b", "History", "")];
+        let survey = Survey::of(site.runner.settings.clone(), site.runner.target.clone()).await.unwrap();
+        let plans = to_json(&survey.plan(&rows, &Request::default(), &Silent).await.unwrap());
+        assert!(plans.contains("COPY INTO") && plans.contains("UPDATE STATISTICS"), "{plans}");
+        assert_eq!(site.outcomes(&rows).await, ["+3 ~0 -0"; 2]);
+
+        site.target.run("DELETE FROM shop.a WHERE Id = 2").await;
+        survey.verify(&rows, 2, &Silent).await.unwrap();
+        let (overview, names) = (site.runner.state.overview(), rows.map(|row| destination(&row, "dbo")));
+        let names = names.each_ref().map(String::as_str);
+        let checks = overview.latest_checks(&names).await.unwrap();
+        assert_eq!(names.map(|name| checks[name].missing), [1, 0]);
+        assert_eq!(overview.runs(Runs::Page { status: None, before: None, limit: 5 }).await.unwrap().len(), 1);
+        assert_eq!(overview.latest_loads(&names).await.unwrap().len(), 2);
+        assert_eq!(overview.loads_of_table(names[0], 5).await.unwrap().len(), 1);
+        assert_eq!(overview.run_activity(0).await.unwrap().len(), 1);
+        assert!(overview.streams().await.unwrap().is_empty());
     })
     .await;
 }
