@@ -2,15 +2,13 @@
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use tiberius::{Query, QueryItem, QueryStream};
+use tiberius::{Query, QueryStream};
 use tokio::sync::mpsc;
 
 use super::dialect::{BABELFISH, SQL_SERVER};
 use super::errors::{classify, in_catalog};
-use super::{Client, bulk, catalog, codec};
-use crate::db::{Batches, Connection, Dialect, Row, Sql, reader_gone};
-use crate::model::batch::BatchBuilder;
+use super::{Client, bulk, catalog, codec, rows};
+use crate::db::{Batches, Connection, Dialect, Row, Sql};
 use crate::model::{Column, Error, ForeignKey, Result, Table, TableName};
 
 const FACTS: &str = "SELECT CAST(SERVERPROPERTY('EngineEdition') AS int), SCHEMA_NAME(), \
@@ -166,21 +164,7 @@ impl Connection for Session {
     }
 
     async fn read(&mut self, sql: &Sql, columns: &[Column], out: mpsc::Sender<RecordBatch>) -> Result<()> {
-        let mut builder = BatchBuilder::new(columns);
-        let mut items = self.send(sql, "").await?;
-        while let Some(item) = items.try_next().await.map_err(classify)? {
-            let QueryItem::Row(row) = item else { continue };
-            for (index, data) in row.into_iter().enumerate() {
-                builder.push(index, codec::decode(&data))?;
-            }
-            if builder.end_row() {
-                out.send(builder.finish()?).await.map_err(|_| reader_gone())?;
-            }
-        }
-        if !builder.is_empty() {
-            out.send(builder.finish()?).await.map_err(|_| reader_gone())?;
-        }
-        Ok(())
+        rows::read(self.send(sql, "").await?, columns, out).await
     }
 
     async fn bulk_load(&mut self, table: &TableName, columns: &[Column], batches: Batches) -> Result<u64> {

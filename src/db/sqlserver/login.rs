@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error as DriverError;
 use tiberius::{AuthMethod, Config, SqlBrowser};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_util::compat::TokioAsyncWriteCompatExt;
 
@@ -19,6 +20,8 @@ use crate::model::{Error, Result};
 
 /// A gateway may send the client to a listener, which sends it to a readable replica.
 const MAX_REDIRECTS: usize = 3;
+/// TLS would ask the system for a few kilobytes at a time.
+const READ_BYTES: usize = 256 << 10;
 
 #[async_trait]
 impl Connector for Settings {
@@ -126,7 +129,7 @@ impl Settings {
             let socket = self.dial(&address).await?;
             config.port(socket.peer_addr().map_or(DEFAULT_PORT, |peer| peer.port()));
             config.hostname_in_certificate(self.certificate_host.as_ref().unwrap_or(&address.host));
-            match Client::connect(config.clone(), socket.compat_write()).await {
+            match Client::connect(config.clone(), BufReader::with_capacity(READ_BYTES, socket).compat_write()).await {
                 Err(DriverError::Routing { host, port }) => {
                     // The login must repeat the whole name, of which only the start is a host.
                     let name = host.split('\\').next().unwrap_or_default();

@@ -8,6 +8,7 @@ mod dialect;
 mod errors;
 mod login;
 mod rights;
+mod rows;
 mod settings;
 mod syntax;
 #[cfg(test)]
@@ -27,7 +28,7 @@ pub(super) use {dialect::BABELFISH, settings::Settings};
 use crate::db::Connector;
 use crate::model::Result;
 
-type Client = tiberius::Client<tokio_util::compat::Compat<tokio::net::TcpStream>>;
+type Client = tiberius::Client<tokio_util::compat::Compat<tokio::io::BufReader<tokio::net::TcpStream>>>;
 
 const ENGINE: &str = "sqlserver";
 
