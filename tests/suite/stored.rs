@@ -17,14 +17,46 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-#[test]
-fn format_1_opens_whole() {
-    let (site, fixture) = (Site::sqlite(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"));
+on_engines!(state_tables_of_version_1_gain_their_column);
+
+fn state_tables_of_version_1_gain_their_column(site: Site) {
+    site.source.create("dbo.t", "id int NOT NULL PRIMARY KEY");
+    site.control("dbo.t", "Full", &[]);
+    site.run();
+    site.target.execute("ALTER TABLE {meta.Lakelift_Streams} DROP COLUMN origin");
+    site.target.execute("UPDATE {meta.Lakelift_Version} SET version = 1");
+    site.run();
+    assert_eq!(site.target.rows("meta.Lakelift_Streams", "COUNT(origin)"), ["0"]);
+    assert_eq!(site.target.rows("meta.Lakelift_Version", "MAX(version)"), ["2"]);
+    assert_eq!(site.target.rows("meta.Lakelift_Loads", "status"), ["Succeeded"; 2]);
+}
+
+fn restored(format: &str) -> Site {
+    let (site, fixture) = (Site::sqlite(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(format));
     let script = |name: &str| std::fs::read_to_string(fixture.join(name)).unwrap();
     copy(&fixture.join("lake"), &site.lake());
     site.target.execute("DROP TABLE {meta.ADLS_Metadata}");
     site.target.execute(&script("target.sql"));
     site.source.execute(&script("source.sql"));
+    site
+}
+
+/// A `CDC` table with an archive and event files, whose source has one change more than they do.
+#[test]
+fn format_2_opens_whole() {
+    let site = restored("format-2");
+    let runs = site.json(&["status"], 0)["runs"].take();
+    site.target.execute("DROP TABLE {dbo.t}");
+    site.lakelift(&["replay", "--table", "t", "--since", runs[1]["runId"].as_str().unwrap()], 0);
+    assert_eq!(site.target.rows("dbo.t", "id, v"), ["1|1", "2|2"]);
+    site.run();
+    assert_eq!(site.target.rows("dbo.t", "id, v"), ["1|1", "2|2", "3|3"]);
+    assert_eq!(site.files().iter().filter(|path| path.to_string_lossy().ends_with(".events.json")).count(), 2);
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let site = restored("format-1");
 
     let runs = site.json(&["status"], 0)["runs"].take();
     assert_eq!((runs.as_array().unwrap().len(), counts(&runs[0]["tables"][1])), (2, [1, 0, 1]));

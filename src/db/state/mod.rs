@@ -49,7 +49,7 @@ impl State {
 
     /// For commands that change nothing.
     pub async fn open_existing(target: &Target) -> Result<Option<Self>> {
-        Ok(schema::exists(target).await?.then(|| Self { target: target.clone() }))
+        Ok(schema::version(target).await?.map(|_| Self { target: target.clone() }))
     }
 
     /// `{Tasks}` names a state table and `?` a parameter.

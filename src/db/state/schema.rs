@@ -1,11 +1,12 @@
 //! The state tables, which Lakelift creates beside the control table on first use.
 //!
-//! Their layout is stored data: a change raises [`VERSION`] and adds a migration to [`prepare`].
+//! Their layout is stored data: a change raises [`VERSION`]. [`prepare`] adds what an earlier
+//! version lacks; any other change needs a migration there.
 
 use crate::db::{NewTable, Purpose, Sql, Target, control_table};
 use crate::model::{Column, DataType, Error, Result, TableName};
 
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
 
 const ID: DataType = DataType::text(64);
 const NAME: DataType = DataType::text(450);
@@ -88,24 +89,25 @@ pub(super) fn expand(target: &Target, text: &str) -> String {
     expanded
 }
 
-/// Whether the state tables are all there.
-pub(super) async fn exists(target: &Target) -> Result<bool> {
+/// Nothing unless the state tables are all there.
+pub(super) async fn version(target: &Target) -> Result<Option<i64>> {
     let mut session = target.pool.session().await?;
     if session.table(&table("Version")).await?.is_none() {
-        return Ok(false);
+        return Ok(None);
     }
     match session.one(&expand(target, "SELECT MAX(version) FROM {Version}").into()).await?.int(0) {
         Some(found) if found > VERSION => {
             Err(Error::permanent(format!("the state tables have version {found}; this Lakelift knows up to {VERSION}"))
                 .remedy("Upgrade Lakelift."))
         }
-        found => Ok(found.is_some()),
+        found => Ok(found),
     }
 }
 
 /// Creates what is missing. Several workers may do so at once; the version is written last.
 pub(super) async fn prepare(target: &Target) -> Result<()> {
-    if exists(target).await? {
+    let found = version(target).await?;
+    if found == Some(VERSION) {
         return Ok(());
     }
     let dialect = target.dialect();
@@ -120,6 +122,14 @@ pub(super) async fn prepare(target: &Target) -> Result<()> {
             )
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
+        if found.is_some()
+            && let Some(table) = target.describe(&name).await?.0
+        {
+            for column in columns.iter().filter(|column| table.column(&column.name).is_none()) {
+                target.create(&dialect.add_column(&name, &dialect.definition(column))).await?;
+            }
+            continue;
+        }
         let key: Vec<String> = columns[..layout.key].iter().map(|column| column.name.clone()).collect();
         target
             .create(&dialect.create_table(&NewTable {
