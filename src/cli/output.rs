@@ -75,7 +75,9 @@ fn summary(report: &Report) -> String {
         String::new(),
     ];
     for table in &report.tables {
-        let changes = table.ddl.iter().filter(|ddl| !ddl.starts_with("CREATE")).map(|ddl| ("changed", ddl));
+        // Making a table or its view is no news.
+        let routine = |ddl: &&String| ["CREATE", "DROP VIEW"].iter().any(|start| ddl.starts_with(start));
+        let changes = table.ddl.iter().filter(|ddl| !routine(ddl)).map(|ddl| ("changed", ddl));
         let error = table.error.iter().filter(|_| table.status != Status::Cancelled).map(|error| ("error", error));
         let notes = changes.chain(table.warnings.iter().map(|warning| ("warning", warning))).chain(error);
         lines.extend(notes.map(|(kind, note)| printable(&format!("{kind}: {}: {note}", name(table)))));

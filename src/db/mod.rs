@@ -19,7 +19,7 @@ pub use dialect::{Dialect, NewTable, Purpose, Right};
 pub use driver::{Batches, Connection, Connector, Role, reader_gone, session_name, source_only};
 pub use engines::connector;
 use pool::{Pool, Session};
-pub use source::{Reader, Source};
+pub use source::{Reader, Source, keys_per_lookup};
 pub use sql::{Param, Row, Sql};
 pub use target::{Copier, Feed, Folding, Input, Job, Shelf, Shipment, Target, control_table, work_table};
 

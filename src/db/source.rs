@@ -15,6 +15,11 @@ use crate::model::{Column, DataType, Error, Result, Table, TableName, Value, nea
 /// The most values in one lookup. Oracle's `IN` takes 1,000, and SQL Server 2,100 parameters.
 const LOOKUP_VALUES: usize = 900;
 
+/// How many keys of these columns one query of [`Reader::lookup`] asks for.
+pub fn keys_per_lookup(by: &[Column]) -> usize {
+    (LOOKUP_VALUES / by.len().max(1)).max(1)
+}
+
 #[derive(Clone)]
 pub struct Source {
     pool: Pool,
@@ -158,7 +163,7 @@ impl Reader {
             }
         }
         let mut found = Vec::new();
-        for keys in keys.chunks((LOOKUP_VALUES / by.len().max(1)).max(1)) {
+        for keys in keys.chunks(keys_per_lookup(&by)) {
             found.extend(self.collect(&read::lookup(self.dialect(), selection, &by, keys), &selection.columns).await?);
         }
         Ok(found)

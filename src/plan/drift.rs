@@ -3,7 +3,7 @@
 use crate::model::load::Change;
 use crate::model::manifest::Shape;
 use crate::model::options::Drift;
-use crate::model::{Column, Error, Result, Table, position};
+use crate::model::{Charset, Column, DataType, Error, Result, Table, position};
 
 #[derive(Debug, Default)]
 pub(super) struct Findings {
@@ -100,11 +100,23 @@ impl Comparison<'_> {
                     to: Column { data_type, declared, ..existing.clone() },
                 });
             }
+            // The two engines count the same length differently, and each value is still checked.
+            Drift::Fail if changed.is_none() && is_as_long(existing.data_type, column.data_type) => {}
             Drift::Fail => return Err(forbidden(&fact, &format!("Change the target's column to {}", wanted.declared))),
             _ if changed.is_some() => found.warnings.push(format!("{fact}; a value that does not fit fails the table")),
             _ => {}
         }
         Ok(())
+    }
+}
+
+fn is_as_long(target: DataType, source: DataType) -> bool {
+    match (target, source) {
+        (
+            DataType::Text { length: Some(units), charset: Charset::Utf16, .. },
+            DataType::Text { length: Some(characters), charset: Charset::Unicode, .. },
+        ) => units >= characters,
+        _ => false,
     }
 }
 

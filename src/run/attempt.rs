@@ -49,7 +49,7 @@ impl Attempt<'_> {
         let ending = self.land_and_load(&keys, &mut events).await;
         // However the load went, the event outputs go on to their end.
         for (at, fault) in events.faults().await?.into_iter().filter(|_| ending.is_ok()) {
-            runner.state.fail_loaded(&self.members[at].task, &fault).await?;
+            runner.fail_loaded(&self.members[at].task, &fault).await?;
         }
         ending
     }

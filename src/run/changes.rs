@@ -189,7 +189,10 @@ impl Runner {
                 (Output::Hub, Some(name)) => (Sink::hub(hub, name), name.clone()),
                 _ => continue,
             };
-            let origin = to_json(&(tap.source().identity(), row.source.to_string(), address)).to_lowercase();
+            let columns = row.columns.iter().map(|pick| (&pick.source, &pick.alias));
+            let origin =
+                to_json(&(tap.source().identity(), row.source.to_string(), columns.collect::<Vec<_>>(), address))
+                    .to_lowercase();
             let stream = Stream { origin: blake3::hash(origin.as_bytes()).to_hex()[..32].to_owned(), ..stream };
             outlets.push(Outlet::open(&self.state, stream, sink, tap, &self.lake.place(row, destination)?).await?);
         }

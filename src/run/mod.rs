@@ -43,7 +43,7 @@ pub use start::{Order, Started, Unit, destination};
 pub use survey::Survey;
 pub use watch::{Meter, Silent, Watcher};
 
-use crate::db::state::{Run, State};
+use crate::db::state::{Run, State, Task};
 use crate::db::{Source, Target};
 use crate::lake::Lake;
 use crate::model::control::ControlRow;
@@ -105,6 +105,12 @@ impl Runner {
             }
         }
         Ok(run)
+    }
+
+    /// Fails a task whose rows have committed. If its run has ended meanwhile, it ends again.
+    async fn fail_loaded(&self, task: &Task, fault: &Error) -> Result<()> {
+        self.persist(|| self.state.fail_loaded(task, fault)).await?;
+        self.end_if_done(&task.run).await.map(drop)
     }
 
     pub async fn report(&self, id: &str) -> Result<Report> {

@@ -46,18 +46,16 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    /// An output that is new stores its starting place at once.
+    /// Stores the starting place at once, since it may be new or taken over from another row.
     pub async fn open(state: &State, stream: Stream, Sink(sink): Sink, tap: &Arc<Tap>, place: &Place) -> Result<Self> {
         let spot = match state.stream_position(&stream).await? {
             Some(text) => Spot::parse(&text).ok_or_else(|| {
                 Error::permanent(format!("the position of the output {} is damaged", stream.output.name()))
-                    .remedy("Correct it in meta.Lakelift_Streams, or set it to NULL to go on from now.")
+                    .remedy("Correct it in meta.Lakelift_Streams, or set it to NULL in all rows of that origin to go on from now.")
             })?,
-            None => {
-                let spot = tap.start().await?;
-                state.note_delivered(&stream, &spot.to_string(), Tally::default()).await.map(|()| spot)?
-            }
-        };
+            None => tap.start().await?,
+};
+        state.note_delivered(&stream, &spot.to_string(), Tally::default()).await?;
         let (state, tap, place, cursor) = (state.clone(), tap.clone(), place.clone(), Cursor::reaching(spot));
         Ok(Self { stream, sink, state, tap, place, spot, cursor, tally: Tally::default(), recorded: None, changes: 0 })
     }

@@ -11,6 +11,7 @@ use arrow_select::filter::filter_record_batch;
 use super::page::Operation;
 use super::{Page, Tap};
 use crate::db::changes::{HEAD, Head};
+use crate::db::keys_per_lookup;
 use crate::model::batch::{self, BatchReader, Cells};
 use crate::model::manifest::{Shape, change_columns};
 use crate::model::{Column, Error, Result, Value, position};
@@ -25,13 +26,10 @@ pub struct Rows {
 }
 
 /// A key that a page's changes mention.
-#[derive(Default)]
 struct Touch {
     values: Vec<Value<'static>>,
     /// The last change that gives it up.
     removal: Option<usize>,
-    /// The source has a row with it.
-    seen: bool,
 }
 
 fn encode<'a>(values: impl Iterator<Item = Value<'a>>) -> Vec<u8> {
@@ -75,11 +73,10 @@ impl Rows {
             let mut touched: HashMap<Vec<u8>, Touch> = HashMap::new();
             for row in (0..wanted.len()).filter(|row| wanted[*row]) {
                 let values: Vec<_> = key(row).into_iter().map(Value::into_owned).collect();
-                let touch =
-                    touched.entry(encode(values.iter().cloned())).or_insert(Touch { values, ..Touch::default() });
+                let touch = touched.entry(encode(values.iter().cloned())).or_insert(Touch { values, removal: None });
                 touch.removal = operations[row].removes().then_some(row).or(touch.removal);
             }
-            for (batch, removals) in self.survivors(tap, page, &mut touched).await? {
+            for (batch, removals) in self.survivors(tap, page, touched).await? {
                 removals.iter().for_each(|row| wanted[*row] = false);
                 let changes = removals.iter().map(|row| (first + *row as i64, false));
                 survivors.push(self.shaped(&page.extract.columns, &batch, 0, changes)?);
@@ -101,24 +98,29 @@ impl Rows {
         &self,
         tap: &Tap,
         page: &Page,
-        touched: &mut HashMap<Vec<u8>, Touch>,
+        touched: HashMap<Vec<u8>, Touch>,
     ) -> Result<Vec<(RecordBatch, Vec<usize>)>> {
         let (selection, by) = (page.extract.selection(None), page.extract.keys_only().columns);
-        let keys: Vec<_> = touched.values().map(|touch| touch.values.clone()).collect();
-        let mut found = Vec::new();
-        for batch in tap.source().open().await?.lookup(&selection, &by, &keys).await? {
-            let (rows, mut removals) = (BatchReader::new(&selection.columns, &batch)?, Vec::new());
-            for row in 0..rows.rows() {
-                let touch = touched.get_mut(&encode(self.key.iter().map(|at| rows.value(row, at - HEAD))));
-                removals.push(touch.as_ref().and_then(|touch| touch.removal));
-                if let Some(touch) = touch
-                    && std::mem::replace(&mut touch.seen, true)
-                {
-                    return Err(self.shape.repeated(&touch.values));
+        let (mut reader, mut found) = (tap.source().open().await?, Vec::new());
+        let touched: Vec<_> = touched.into_iter().collect();
+        for asked in touched.chunks(keys_per_lookup(&by)) {
+            let keys: Vec<_> = asked.iter().map(|(_, touch)| touch.values.clone()).collect();
+            // The source's collation can bring the same row again, for another spelling in another query.
+            let mut asked: HashMap<_, _> = asked.iter().map(|(key, touch)| (key, (touch, false))).collect();
+            for batch in reader.lookup(&selection, &by, &keys).await? {
+                let (rows, mut removals) = (BatchReader::new(&selection.columns, &batch)?, Vec::new());
+                for row in 0..rows.rows() {
+                    let touch = asked.get_mut(&encode(self.key.iter().map(|at| rows.value(row, at - HEAD))));
+                    removals.push(touch.as_ref().and_then(|(touch, _)| touch.removal));
+                    if let Some((touch, seen)) = touch
+                        && std::mem::replace(seen, true)
+                    {
+                        return Err(self.shape.repeated(&touch.values));
+                    }
                 }
+                let replaces: BooleanArray = removals.iter().map(|removal| Some(removal.is_some())).collect();
+                found.push((filter_record_batch(&batch, &replaces)?, removals.into_iter().flatten().collect()));
             }
-            let replaces: BooleanArray = removals.iter().map(|removal| Some(removal.is_some())).collect();
-            found.push((filter_record_batch(&batch, &replaces)?, removals.into_iter().flatten().collect()));
         }
         Ok(found)
     }

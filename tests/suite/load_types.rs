@@ -347,3 +347,13 @@ fn a_source_is_read_without_a_transaction_on_sqlserver() {
         assert_eq!(counts(&site.run_with(&["--source", &source], 0)["tables"][0]), expected);
     }
 }
+
+#[test]
+#[ignore = "needs LAKELIFT_TEST_POSTGRES and LAKELIFT_TEST_SQLSERVER"]
+fn text_of_the_same_length_is_no_drift_on_postgres_into_on_sqlserver() {
+    let site = Site::new(Engine::Postgres, Engine::SqlServer);
+    keyed(&site, "Sync", r#"{"schemaDrift": "fail"}"#);
+    site.target.create("dbo.t", "id int NOT NULL, v nvarchar(9), modified datetime2(6)");
+    site.source.insert("dbo.t", &["1, 'nine long', NULL"]);
+    assert_eq!(counts(&site.run()), [1, 0, 0]);
+}

@@ -34,6 +34,23 @@ mod a_dropped_connection_stops_its_statement {
     }
 }
 
+/// Not on SQLite, which has one writer at a time.
+mod a_deadlock_is_transient {
+    use crate::db::contract::{Engine, Scratch};
+
+    #[tokio::test]
+    #[ignore = "needs LAKELIFT_TEST_POSTGRES"]
+    async fn on_postgres() {
+        Scratch::run(Engine::Postgres, super::a_deadlock_is_transient).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
+    async fn on_sqlserver() {
+        Scratch::run(Engine::SqlServer, super::a_deadlock_is_transient).await;
+    }
+}
+
 /// Far longer than any step needs, and far shorter than the statement that has to be stopped.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOMENT: Duration = Duration::from_millis(300);
@@ -98,6 +115,24 @@ async fn a_dropped_connection_stops_its_statement(scratch: Scratch) {
     assert!(timeout(MOMENT, db.0.query(&endless.into())).await.is_err());
     drop(db);
     assert_eq!(rows_once_free(&scratch, &table).await, 300);
+}
+
+async fn a_deadlock_is_transient(scratch: Scratch) {
+    let (columns, rows) = numbers(1);
+    let mut sides = Vec::new();
+    for name in ["a", "b"] {
+        let mut db = scratch.connect().await;
+        let table = db.filled(name, &columns, &[], &rows).await;
+        let touch = db.dialect().update(&table.name, "n = n", None, "1 = 1");
+        db.0.begin().await.unwrap();
+        db.run(&touch).await;
+        sides.push((db, touch));
+    }
+    let (sessions, touches): (Vec<_>, Vec<_>) = sides.into_iter().unzip();
+    let crossed = sessions.into_iter().zip(touches.into_iter().rev());
+    let ends = crossed.map(|(mut db, touch)| async move { db.0.execute(&touch.into()).await.err() });
+    let errors: Vec<Error> = futures::future::join_all(ends).await.into_iter().flatten().collect();
+    assert!(matches!(errors.as_slice(), [victim] if victim.is_transient()), "{errors:?}");
 }
 
 async fn a_snapshot_does_not_move(scratch: Scratch) {

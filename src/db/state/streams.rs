@@ -35,7 +35,7 @@ pub struct Stream {
     pub name: String,
     /// The first of a table's outputs counts its changes by the minute.
     pub leads: bool,
-    /// For an event output, a hash of the source table and of where the events go.
+    /// For an event output, a hash of the source table, of its columns and of where the events go.
     pub origin: String,
 }
 
@@ -133,10 +133,10 @@ impl State {
         self.sql(text, params![message, remedy, &task.run, task.number])
     }
 
-    /// Fails a task, and its run if that has ended, for an event output that outlasted the load.
+    /// Fails a task for an event output that outlasted the load, and opens its run again.
     pub async fn fail_loaded(&self, task: &Task, fault: &Error) -> Result<()> {
         self.target.pool.writer().await?.execute(&self.failing(task, fault)).await?;
-        let text = "UPDATE {Runs} SET status = 'Failed' WHERE run_id = ? AND status = 'Succeeded'";
+        let text = "UPDATE {Runs} SET status = 'Running' WHERE run_id = ? AND status = 'Succeeded'";
         self.execute(text, params![&task.run]).await.map(drop)
     }
 

@@ -90,15 +90,16 @@ impl Table {
         // A stream or a replay can mend a table without a later task for it.
         let load = self.load.as_ref().filter(|load| load.status.is_open() || self.fresh_at <= Some(end(load)));
         let age = self.fresh_at.map(|at| now.saturating_sub(at.0));
+        // A check also fails if it cannot run, and also counts the differences that a load type leaves.
+        let differs =
+            |check: &CheckEntry| check.status == Status::Failed && check.missing + check.extra + check.different > 0;
         self.health = match load.map(|load| load.status) {
             Some(Status::Running) => Health::Running,
             Some(Status::Pending) => Health::Pending,
             Some(Status::Failed) => Health::Failed,
             _ if self.broken_stream().is_some() => Health::Failed,
             // Only another check can tell that a load has repaired it.
-            _ if self.check.as_ref().is_some_and(|check| check.missing + check.extra + check.different > 0) => {
-                Health::Differs
-            }
+            _ if self.check.as_ref().is_some_and(differs) => Health::Differs,
             Some(Status::Cancelled) => Health::Cancelled,
             _ if age.zip(self.period()).is_some_and(|(age, (period, _))| age > period + period / 2) => Health::Overdue,
             _ if age.is_none() => Health::New,
@@ -202,6 +203,8 @@ mod tests {
     #[test]
     fn a_difference_lasts_until_the_next_check() {
         let check = CheckEntry { status: Status::Failed, checked_at: ago(2), ..CheckEntry::default() };
+        let as_meant = CheckEntry { status: Status::Succeeded, extra: 1, ..check.clone() };
+        assert_eq!(health(Table { check: Some(as_meant), ..Table::default() }, Some(3)), Health::Fresh);
         let could_not_run = Table { check: Some(check.clone()), ..Table::default() };
         assert_eq!(health(could_not_run, Some(3)), Health::Fresh);
         let table = Table { check: Some(CheckEntry { extra: 1, ..check }), ..Table::default() };

@@ -90,3 +90,16 @@ fn a_child_that_is_copied_takes_its_parent_along() {
     site.run();
     assert_mirrored(&site, "dbo.child", "id, v");
 }
+
+#[test]
+fn many_keys_can_change_their_letter_case() {
+    let site = Site::sqlite();
+    let cdc = Cdc::new(&site);
+    cdc.table("t", "id int NOT NULL PRIMARY KEY, v nvarchar(20) COLLATE NOCASE");
+    site.control("dbo.t", "CDC", &[("ColumnKey", "v")]);
+    cdc.commit(&[&many(1, 1000, "'key' || i")]);
+    once(&site, 0);
+    cdc.commit(&["UPDATE {dbo.t} SET v = upper(v)"]);
+    once(&site, 0);
+    assert_mirrored(&site, "dbo.t", "id, v");
+}

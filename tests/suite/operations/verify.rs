@@ -159,8 +159,7 @@ fn a_discovered_table_is_copied_and_compared(site: Site) {
     site.source.create("dbo.t", columns);
     // Twenty characters where the source counts those, and twenty UTF-16 units elsewhere.
     let faces = if matches!(site.source.engine, Engine::Sqlite | Engine::SqlServer) { 10 } else { 20 };
-    let widest = format!("N'{}'", "😀".repeat(faces));
-    let widest = if site.source.engine == Engine::SqlServer { &widest } else { &widest[1..] };
+    let widest = format!("'{}'", "😀".repeat(faces));
     site.source.insert(
         "dbo.t",
         &[
