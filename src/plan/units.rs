@@ -45,14 +45,28 @@ pub fn order(targets: &[Option<TableName>], keys: &[ForeignKey]) -> Result<Vec<u
 
 impl Load {
     /// Rows that others point at cannot be removed and put back, so a table that has any is
-    /// replaced by applying the difference.
-    pub fn respect(&mut self, keys: &[ForeignKey]) -> Result<()> {
-        let referrers = self.referrers(keys);
-        let Some(referrer) = referrers.first().filter(|_| self.apply == Apply::Replace) else { return Ok(()) };
+    /// replaced by applying the difference. So is any other table `in_unit`, if its key allows.
+    pub fn respect(&mut self, keys: &[ForeignKey], in_unit: bool) -> Result<()> {
+        if self.apply != Apply::Replace {
+            return Ok(());
+        }
+        let recreates = self.changes.iter().any(|change| matches!(change, Change::Recreate { .. }));
+        match self.referrers(keys).first() {
+            Some(referrer) => self.key_for(referrer, recreates)?,
+            None if in_unit && !recreates && self.key_is_enforced() => {}
+            None => return Ok(()),
+        }
+        self.apply = Apply::Merge { updates: true, deletes: Deletes::Hard };
+        self.updates = self.settable();
+        Ok(())
+    }
+
+    /// Finds the key by which a table that `referrer` points at is compared.
+    fn key_for(&mut self, referrer: &ForeignKey, recreates: bool) -> Result<()> {
         let refuse = |what: &str, remedy: &str| {
             Err(Error::permanent(format!("{} refers to {}, {what}", referrer.child, referrer.parent)).remedy(remedy))
         };
-        if self.changes.iter().any(|change| matches!(change, Change::Recreate { .. })) {
+        if recreates {
             return refuse("so schemaDrift: recreate cannot drop it", "Use schemaDrift: evolve.");
         }
         if self.key.is_empty() {
@@ -64,8 +78,6 @@ impl Load {
             };
             self.key = key;
         }
-        self.apply = Apply::Merge { updates: true, deletes: Deletes::Hard };
-        self.updates = self.settable();
         Ok(())
     }
 }

@@ -37,7 +37,9 @@ impl Attempt<'_> {
         let (runner, request) = (self.runner, &self.run.request);
         let keys = runner.foreign_keys(&self.run.id).await?;
         self.sort(&keys)?;
+        let in_unit = !self.alone();
         for member in &mut self.members {
+            member.in_unit = in_unit;
             member.inspect(runner, request.reload || request.replay.is_some()).await?;
         }
 
@@ -138,7 +140,7 @@ impl Member {
     /// Plans the load of the manifest's shape.
     pub(super) fn plan(&mut self, runner: &Runner, keys: &[ForeignKey]) -> Result<()> {
         self.load = plan_load(&runner.target, &self.row, &self.manifest.shape, &self.existing)?;
-        self.load.as_mut().map_or(Ok(()), |load| load.respect(keys))
+        self.load.as_mut().map_or(Ok(()), |load| load.respect(keys, self.in_unit))
     }
 
     /// Changes the target's definition as planned.

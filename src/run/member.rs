@@ -18,6 +18,8 @@ pub struct Member {
     pub task: Task,
     pub row: ControlRow,
     pub epoch: Epoch,
+    /// Foreign keys join it to other tables of the attempt.
+    pub in_unit: bool,
     /// For the files that this attempt lands.
     pub id: String,
     pub loaded: Option<Loaded>,
@@ -64,6 +66,7 @@ impl Member {
         Self {
             id: load_id(runner.target.now(), &task.destination, epoch.number),
             meter: runner.watcher.table(&task.label()),
+            in_unit: false,
             loaded: None,
             existing: Existing::default(),
             load: None,

@@ -357,3 +357,18 @@ fn text_of_the_same_length_is_no_drift_on_postgres_into_on_sqlserver() {
     site.source.insert("dbo.t", &["1, 'nine long', NULL"]);
     assert_eq!(counts(&site.run()), [1, 0, 0]);
 }
+
+#[test]
+fn a_child_that_nothing_refers_to_is_a_difference_only_in_its_unit() {
+    let site = Site::sqlite();
+    for side in [&site.source, &site.target] {
+        side.create("dbo.orders", "id int NOT NULL PRIMARY KEY");
+        side.create("dbo.lines", "id int NOT NULL PRIMARY KEY, up int REFERENCES {dbo.orders} (id)");
+        side.insert("dbo.orders", &["1"]);
+        side.insert("dbo.lines", &["1, 1", "2, 1"]);
+    }
+    ["dbo.orders", "dbo.lines"].into_iter().for_each(|table| site.control(table, "Full", &[]));
+    site.source.replace("dbo.lines", &["2, 1", "3, 1"]);
+    assert_eq!(counts(&site.run()), [1, 0, 1]);
+    assert_eq!(counts(&site.run_with(&["--table", "lines"], 0)["tables"][0]), [2, 0, 2]);
+}

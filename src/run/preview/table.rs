@@ -59,8 +59,8 @@ impl Preview<'_> {
         let table = reader.describe(&row.source).await?;
         let (extract, mut problems) = Extract::draft(row, &table, reader.dialect().engine(), &reader.identity());
         draft.plan.warnings.extend(extract.warnings(&table));
-        let readable = problems.is_empty();
-        let load = standing.as_ref().and_then(|standing| self.load(row, &extract, standing, &mut problems));
+        let (readable, in_unit) = (problems.is_empty(), draft.plan.unit.len() > 1);
+        let load = standing.as_ref().and_then(|standing| self.load(row, &extract, standing, in_unit, &mut problems));
         let sound = problems.is_empty() && draft.raw.parse().is_ok();
         draft.problems.extend(problems);
         if let Some((load, Standing { existing, .. })) = load.as_ref().zip(standing.as_ref()) {
@@ -110,6 +110,7 @@ impl Preview<'_> {
         row: &ControlRow,
         extract: &Extract,
         standing: &Standing,
+        in_unit: bool,
         problems: &mut Vec<Error>,
     ) -> Option<Load> {
         let (target, existing) = (&self.survey.target, &standing.existing);
@@ -126,7 +127,7 @@ impl Preview<'_> {
         }
         let stored = |column: &Column, origin: &str, keyed: bool| target.dialect().stored(column, origin, keyed);
         let mut load = Load::draft(row, &name, &shape, existing, &stored, problems);
-        problems.extend(load.respect(&self.keys).err());
+        problems.extend(load.respect(&self.keys, in_unit).err());
         problems.extend(target.dialect().admit(&load, &row.options).err());
         problems.extend(target.check_name(&name).err().filter(|_| existing.table.is_none()));
         problems.extend(load.unfilled().filter(|_| whole));
