@@ -93,6 +93,8 @@ def scratch(engine: str, file: Path) -> Iterator[Database]:
                 yield Database(engine, url, connection)
         finally:
             force = " WITH (FORCE)" if engine in ("postgres", "odbc") else ""
+            # SQL Server must see the sessions close before it can drop their database.
+            time.sleep(2 if engine == "sqlserver" else 0)
             admin.cursor().execute(f"DROP DATABASE {name}{force}")
 
 

@@ -172,8 +172,6 @@ def live(source: str, target: str, rate: int, seconds: int) -> None:
             time.sleep(2)
             process.terminate()
         outputs = {"target": seen} | delivered(made, ends[-1])
-        # The server must see the sessions close before it can drop their databases.
-        time.sleep(2)
     actual = (ends[-1] - ends[1]) / (committed[-1][0] - committed[0][0])
     for name, arrivals in outputs.items():
         reached = [latest for _, latest in arrivals]
