@@ -54,7 +54,7 @@ impl Outlet {
                     .remedy("Correct it in meta.Lakelift_Streams, or set it to NULL in all rows of that origin to go on from now.")
             })?,
             None => tap.start().await?,
-};
+        };
         state.note_delivered(&stream, &spot.to_string(), Tally::default()).await?;
         let (state, tap, place, cursor) = (state.clone(), tap.clone(), place.clone(), Cursor::reaching(spot));
         Ok(Self { stream, sink, state, tap, place, spot, cursor, tally: Tally::default(), recorded: None, changes: 0 })

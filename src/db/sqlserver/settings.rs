@@ -259,8 +259,8 @@ impl Settings {
             certificate_host: given.text(Key::CertificateHost).filter(|name| !name.starts_with('*')),
             multi_subnet: given.flag(Key::MultiSubnet)?,
             timeout: Duration::from_secs(seconds.into()),
-            // An encrypted connection takes no packet of 16 KiB or more.
             snapshot: given.text(Key::Snapshot).is_none() || given.flag(Key::Snapshot)?,
+            // An encrypted connection takes no packet of 16 KiB or more.
             packet_size: given.number(Key::PacketSize, 512, 32_768)?.unwrap_or(u32::MAX).min(16_192),
             address,
             sign_in,

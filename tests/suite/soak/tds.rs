@@ -6,8 +6,8 @@ use crate::support::{Engine, Site, counts};
 #[test]
 #[ignore = "needs LAKELIFT_TEST_SQLSERVER"]
 fn a_cut_or_stalled_stream_of_rows_is_retried_on_sqlserver() {
-    // Far more packets than all of a run's statements take, so that the break falls among the rows.
     const ROWS: usize = 4000;
+    // Far more packets than all of a run's statements take, so that the break falls among the rows.
     const PACKETS: u32 = 600;
     for (flag, engines) in
         [("--source", (Engine::SqlServer, Engine::Sqlite)), ("--target", (Engine::Sqlite, Engine::SqlServer))]
