@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Connector, Pool, Role, WriteDialect, source_only};
+use super::{Connector, Pool, Role, Sql, WriteDialect, source_only};
 use crate::model::{Error, ForeignKey, Result, Table, TableName, time};
 
 #[derive(Clone)]
@@ -45,7 +45,8 @@ impl Database {
     pub async fn describe(&self, name: &TableName) -> Result<(Option<Table>, bool)> {
         let mut session = self.pool.session().await?;
         let Some(table) = session.table(name).await? else { return Ok((None, true)) };
-        let row = session.first(format!("SELECT 1 FROM {}", self.dialect.table(&table.name)).into()).await?;
+        let any_row = Sql::from(format!("SELECT 1 FROM {}", self.dialect.table(&table.name)));
+        let row = session.first(Sql { ignores_settings: !table.is_view, ..any_row }).await?;
         Ok((Some(table), row.is_none()))
     }
 

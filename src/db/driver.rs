@@ -74,9 +74,14 @@ pub trait Connection: Send {
     /// Runs a query with a small result. Values come as the server types them.
     async fn query(&mut self, sql: &Sql) -> Result<Vec<Row>>;
 
-    /// The tables and views whose name equals `only` in any letter case; without it, all but the
-    /// system's. Takes a fixed number of queries.
+    /// The tables and views whose name equals `only` in any letter case, of which an exact match may
+    /// come alone. Without `only`, all but the system's. Takes a fixed number of queries.
     async fn describe(&mut self, only: Option<&TableName>) -> Result<Vec<Table>>;
+
+    /// Every name of which [`Self::describe`] has something to say, if the engine can list them.
+    async fn names(&mut self) -> Result<Option<Vec<TableName>>> {
+        Ok(None)
+    }
 
     /// The columns of a query in brackets, which has an alias.
     async fn describe_query(&mut self, _derived_table: &str) -> Result<Vec<Column>> {

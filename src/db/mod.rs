@@ -11,6 +11,7 @@ mod digests;
 mod driver;
 mod engines;
 mod hashing;
+mod kept_catalog;
 mod keywords;
 mod large_rows;
 mod pool;
@@ -43,7 +44,7 @@ use crate::model::{Error, Result};
 
 /// The server's local time and UTC, in ticks.
 async fn clock(session: &mut Session) -> Result<(i64, i64)> {
-    let row = session.one(&session.dialect().clock().into()).await?;
+    let row = session.server_status(session.dialect().clock()).await?.pop().unwrap_or_default();
     row.time(0).zip(row.time(1)).ok_or_else(|| Error::permanent("the server's clock gave no time"))
 }
 

@@ -1,6 +1,5 @@
 //! Reuses connections, and gives up on those that stall.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,6 +9,7 @@ use arrow_array::RecordBatch;
 use futures::future::{FusedFuture, FutureExt};
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
+use super::kept_catalog::KeptCatalog;
 use super::{Batches, Connection, Connector, ReadDialect, Role, Row, Sql};
 use crate::lock;
 use crate::model::{Column, Error, ForeignKey, Result, Table, TableName, batch};
@@ -30,7 +30,7 @@ struct Shared {
     /// A connection has been made, so the address is right.
     reached: AtomicBool,
     /// See [`Pool::keep_catalog`].
-    catalog: OnceLock<BTreeMap<TableName, Table>>,
+    catalog: OnceLock<KeptCatalog>,
 }
 
 #[derive(Clone)]
@@ -51,8 +51,9 @@ impl Pool {
     /// that only looks. A load must see each table as it is at that moment.
     pub async fn keep_catalog(&self) -> Result<()> {
         if self.0.catalog.get().is_none() && !self.0.connector.is_embedded() {
-            let tables = self.session().await?.tables().await?;
-            self.0.catalog.get_or_init(|| tables.into_iter().map(|table| (table.name.clone(), table)).collect());
+            let mut session = self.session().await?;
+            let (tables, names) = (session.tables().await?, session.names().await?);
+            self.0.catalog.get_or_init(|| KeptCatalog::new(tables, names));
         }
         Ok(())
     }
@@ -172,7 +173,7 @@ impl Session {
 
     /// The first row of a query that starts with `SELECT `.
     pub async fn first(&mut self, sql: Sql) -> Result<Option<Row>> {
-        let limited = Sql { text: self.dialect.limit(&sql.text, 1), params: sql.params };
+        let limited = Sql { text: self.dialect.limit(&sql.text, 1), ..sql };
         Ok(self.query(&limited).await?.pop())
     }
 
@@ -184,10 +185,10 @@ impl Session {
     /// The table that `name` means: the exact spelling, or else the only one in another letter case.
     pub async fn table(&mut self, name: &TableName) -> Result<Option<Table>> {
         let name = name.or_schema(self.default_schema());
-        if let Some(table) = self.pool.0.catalog.get().and_then(|catalog| catalog.get(&name)) {
-            return Ok(Some(table.clone()));
-        }
-        let mut found = timed!(self, describe(Some(&name)))?;
+        let mut found = match self.pool.0.catalog.get().and_then(|catalog| catalog.describe(&name)) {
+            Some(found) => found,
+            None => timed!(self, describe(Some(&name)))?,
+        };
         match found.iter().position(|table| table.name == name) {
             Some(exact) => Ok(Some(found.swap_remove(exact))),
             None if found.len() > 1 => {
@@ -201,9 +202,26 @@ impl Session {
 
     pub async fn tables(&mut self) -> Result<Vec<Table>> {
         if let Some(catalog) = self.pool.0.catalog.get() {
-            return Ok(catalog.values().cloned().collect());
+            return Ok(catalog.tables());
         }
         timed!(self, describe(None))
+    }
+
+    async fn names(&mut self) -> Result<Option<Vec<TableName>>> {
+        timed!(self, names())
+    }
+
+    /// Asks how things stand on the server as a whole, such as its time. Where the catalog is kept,
+    /// so is the answer.
+    pub(super) async fn server_status(&mut self, query: &'static str) -> Result<Vec<Row>> {
+        if let Some(rows) = self.pool.0.catalog.get().and_then(|catalog| catalog.status(query)) {
+            return Ok(rows);
+        }
+        let rows = self.query(&Sql::from(query).ignoring_settings()).await?;
+        if let Some(catalog) = self.pool.0.catalog.get() {
+            catalog.keep_status(query, &rows);
+        }
+        Ok(rows)
     }
 
     pub async fn describe_query(&mut self, derived_table: &str) -> Result<Vec<Column>> {

@@ -112,7 +112,7 @@ impl Reader {
     /// The greatest rowversion below every open transaction's, if the engine can tell.
     pub async fn settled_rowversion(&mut self) -> Result<Option<u64>> {
         let Some(sql) = self.dialect().active_rowversion() else { return Ok(None) };
-        let active = match self.session.one(&sql.into()).await?.0.first() {
+        let active = match self.session.server_status(sql).await?.first().and_then(|row| row.0.first()) {
             Some(Value::Bytes(bytes)) => bytes.as_ref().try_into().ok().map(u64::from_be_bytes),
             Some(Value::Int(version)) => Some(version.cast_unsigned()),
             _ => None,
@@ -124,7 +124,7 @@ impl Reader {
     /// For how many ticks the oldest transaction that this login can see has been open.
     pub async fn oldest_transaction(&mut self) -> Result<i64> {
         let Some(sql) = self.dialect().oldest_transaction() else { return Ok(0) };
-        let seconds = self.session.query(&sql.into()).await?.pop().and_then(|row| row.int(0));
+        let seconds = self.session.server_status(sql).await?.pop().and_then(|row| row.int(0));
         Ok(seconds.unwrap_or(0).max(0) * time::SECOND)
     }
 

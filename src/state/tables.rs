@@ -12,7 +12,7 @@ pub struct Tables {
 impl Tables {
     /// `{Tasks}` names a state table and `?` a parameter.
     pub(super) fn sql(&self, text: &str, params: Vec<Param>) -> Sql {
-        Sql::template(self.target.dialect, &schema::expand(&self.target, text), params)
+        Sql::template(self.target.dialect, &schema::expand(&self.target, text), params).ignoring_settings()
     }
 
     pub(super) async fn execute(&self, text: &str, params: Vec<Param>) -> Result<u64> {

@@ -166,9 +166,7 @@ impl Reader {
 
     fn columns(&mut self, schema: &str, pattern: &str, escape: &str) -> Result<Vec<(TableName, Column)>> {
         let (rows, modifier) = match self.product.columns_query() {
-            Some(query) => {
-                (self.query(&Sql { text: query.into(), params: vec![schema.into(), pattern.into()] })?, None)
-            }
+            Some(query) => (self.query(&Sql { params: vec![schema.into(), pattern.into()], ..query.into() })?, None),
             None => {
                 let mut statement = self.link.look_up(Lookup::Columns, &exactly(schema, escape), pattern)?;
                 let modifier = statement.columns()?.iter().position(|(name, _)| name == "TYPMOD");

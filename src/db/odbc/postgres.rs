@@ -80,8 +80,8 @@ impl Product for Postgres {
         let query = match tables {
             [] => return Ok(()),
             [Table { name, .. }] => Sql {
-                text: facts::query("n.nspname = ? AND c.relname = ?"),
                 params: vec![name.schema.as_str().into(), name.name.as_str().into()],
+                ..facts::query("n.nspname = ? AND c.relname = ?").into()
             },
             _ => facts::query("n.nspname NOT IN ('pg_catalog', 'information_schema')").into(),
         };

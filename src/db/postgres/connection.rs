@@ -14,9 +14,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::dialect::{Postgres, check_names};
 use super::socket::Socket;
 use super::wire::{Raw, Wire, typed};
-use super::{catalog, copy, facts, snapshot, widen};
+use super::{catalog, copy, names, snapshot, tables, widen};
 use crate::db::{Batches, Connection, ReadDialect, Row, Sql, session_name};
-use crate::model::{Column, Error, ForeignKey, Result, Table, TableName, Value, same_name};
+use crate::model::{Column, Error, ForeignKey, Result, Table, TableName, Value};
 
 /// Fixes the spelling of what travels as text. Compiling one-off statements costs more than it saves.
 pub const SETTINGS: &str = "SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; \
@@ -36,6 +36,8 @@ pub struct Session {
     socket: Socket,
     tls: MakeRustlsConnect,
     default_schema: String,
+    /// At a stricter level, the statements of two workers would make each other fail.
+    defaults_to_read_committed: bool,
     transaction: Transaction,
     /// A call has started and not succeeded, so the server may still be at work.
     busy: bool,
@@ -61,14 +63,22 @@ impl Session {
     pub async fn open(config: &Config, tls: MakeRustlsConnect) -> Result<Self, tokio_postgres::Error> {
         let (client, socket) = config.connect(tls.clone()).await?;
         let socket = Socket::serve(socket);
-        let default_schema = "public".to_owned();
-        let mut session = Self { client, socket, tls, default_schema, transaction: Transaction::None, busy: true };
-        for message in session.client.simple_query("SELECT current_schema()").await? {
-            if let SimpleQueryMessage::Row(row) = message
-                && let Some(schema) = row.try_get(0)?
-            {
+        let mut session = Self {
+            client,
+            socket,
+            tls,
+            default_schema: "public".to_owned(),
+            defaults_to_read_committed: false,
+            transaction: Transaction::None,
+            busy: true,
+        };
+        let defaults = "SELECT current_schema(), current_setting('default_transaction_isolation')";
+        for message in session.client.simple_query(defaults).await? {
+            let SimpleQueryMessage::Row(row) = message else { continue };
+            if let Some(schema) = row.try_get(0)? {
                 schema.clone_into(&mut session.default_schema);
             }
+            session.defaults_to_read_committed = row.try_get(1)? == Some("read committed");
         }
         session.busy = false;
         Ok(session)
@@ -90,26 +100,17 @@ impl Session {
         self.settle(done)
     }
 
-    async fn rows(&mut self, sql: &Sql) -> Result<Vec<tokio_postgres::Row>> {
-        let (alone, client) = (self.transaction == Transaction::None, self.start());
+    /// Whether the statement must bring [`SETTINGS`] along, in a transaction of its own.
+    fn lacks_settings(&self, sql: &Sql) -> bool {
+        self.transaction == Transaction::None && !(sql.ignores_settings && self.defaults_to_read_committed)
+    }
+
+    pub(super) async fn rows(&mut self, sql: &Sql) -> Result<Vec<tokio_postgres::Row>> {
+        let (alone, client) = (self.lacks_settings(sql), self.start());
         let params = typed(sql);
         let query = client.query_typed(&sql.text, &params);
         let rows = if alone { in_own_transaction(client, query).await } else { query.await };
         self.settle(rows)
-    }
-
-    async fn tables(&mut self, condition: &str) -> Result<Vec<Table>> {
-        let columns = self.rows(&catalog::columns(condition).into()).await?;
-        let mut tables = catalog::tables(&columns)?;
-        if !catalog::are_plain(&columns) {
-            let rows = self.query(&facts::query(condition).into()).await?;
-            let trials = match facts::collation_trials(&rows) {
-                Some(trials) => self.query(&trials.into()).await?,
-                None => Vec::new(),
-            };
-            facts::record(&mut tables, &rows, &trials);
-        }
-        Ok(tables)
     }
 }
 
@@ -163,7 +164,7 @@ impl Connection for Session {
         if let Some(block) = widen::keeping_views(&sql.text) {
             return self.script(&block).await.map(|()| 0);
         }
-        let (alone, client) = (self.transaction == Transaction::None, self.start());
+        let (alone, client) = (self.lacks_settings(sql), self.start());
         let params = typed(sql);
         let statement = client.execute_typed(&sql.text, &params);
         let changed = if alone && handles_rows(&sql.text) {
@@ -179,16 +180,14 @@ impl Connection for Session {
     }
 
     async fn describe(&mut self, only: Option<&TableName>) -> Result<Vec<Table>> {
-        let Some(name) = only.map(|name| name.or_schema(&self.default_schema)) else {
-            return self.tables(&catalog::every_table()).await;
-        };
-        let is_wanted = |row: &&Row| {
-            same_name(&row.text(0).unwrap_or_default(), &name.schema)
-                && same_name(&row.text(1).unwrap_or_default(), &name.name)
-        };
-        let found = self.query(&catalog::named(&name)).await?;
-        let ids: Vec<i64> = found.iter().filter(is_wanted).filter_map(|row| row.int(2)).collect();
-        if ids.is_empty() { Ok(Vec::new()) } else { self.tables(&catalog::one_of(&ids)).await }
+        match only.map(|name| name.or_schema(&self.default_schema)) {
+            Some(name) => tables::named(self, &name).await,
+            None => tables::all(self).await,
+        }
+    }
+
+    async fn names(&mut self) -> Result<Option<Vec<TableName>>> {
+        self.rows(&names::ALL.into()).await?.iter().map(|row| catalog::name(row, 0)).collect::<Result<_>>().map(Some)
     }
 
     async fn describe_query(&mut self, derived_table: &str) -> Result<Vec<Column>> {
@@ -248,7 +247,11 @@ impl Connection for Session {
     }
 
     async fn begin_snapshot(&mut self, tables: &[TableName]) -> Result<bool> {
-        let lock = snapshot::lock(&self.query(&snapshot::lockable(tables).into()).await?).unwrap_or_default();
+        let mut lockable = self.query(&Sql::from(snapshot::lockable_tables(tables)).ignoring_settings()).await?;
+        if lockable.len() < tables.len() {
+            lockable = self.query(&snapshot::lockable(tables).into()).await?;
+        }
+        let lock = snapshot::lock(&lockable).unwrap_or_default();
         self.transaction = Transaction::Snapshot;
         // The snapshot starts with the first query.
         self.script(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {lock}; SELECT")).await?;

@@ -7,6 +7,16 @@ use super::dialect::literal;
 use crate::db::Row;
 use crate::model::{Column, Table, TableName};
 
+/// Holds for a relation `c` unless [`query`] would give only its lineage and facts about its columns.
+pub(super) const TABLE_MAY_HAVE_MORE: &str = "
+    c.relkind <> 'r' OR c.relhassubclass OR c.relhastriggers OR c.relhasrules OR c.relrowsecurity
+    OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND NOT indisprimary OFFSET 0)
+    OR EXISTS (SELECT FROM pg_seclabel WHERE objoid = c.oid OFFSET 0)";
+
+/// Holds for a column `a` unless [`query`] would at most say that it is padded. Collation 100 is the default.
+pub(super) const COLUMN_MAY_HAVE_MORE: &str = "
+    NOT (a.attcollation = 0 OR a.attcollation = 100 AND a.atttypid IN ('text'::regtype, 'varchar'::regtype, 'bpchar'::regtype))";
+
 /// A row for each fact about the relations that meet `condition`: schema, table, kind of fact,
 /// subject, the place of a column in its index, and the name of a collation that this login may
 /// use. The relation is `c` and its schema is `n`.

@@ -9,11 +9,13 @@ mod dialect;
 mod digest;
 mod errors;
 pub(super) mod facts;
+mod names;
 mod numeric;
 mod options;
 mod rights;
 pub(super) mod snapshot;
 mod socket;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod types;

@@ -23,5 +23,5 @@ pub fn query(dialect: &dyn ReadDialect, right: &Right) -> Option<Sql> {
             vec![dialect.quote(schema)],
         ),
     };
-    Some(Sql::template(dialect, text, names.iter().map(Param::from)))
+    Some(Sql::template(dialect, text, names.iter().map(Param::from)).ignoring_settings())
 }

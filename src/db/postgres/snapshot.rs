@@ -3,9 +3,9 @@
 //! To a snapshot that is older than such a change, the table looks empty. So tables are locked
 //! before the snapshot begins, and those that cannot be are checked before it ends.
 
-use super::dialect::literal;
+use super::dialect::{Postgres, literal};
 use super::facts;
-use crate::db::Row;
+use crate::db::{ReadDialect, Row};
 use crate::model::{Error, Result, TableName};
 
 /// A query for the quoted names of those `tables`, spelled as in the catalog, that `LOCK TABLE`
@@ -24,6 +24,22 @@ pub fn lockable(tables: &[TableName]) -> String {
             HAVING bool_and(reader IS NULL OR has_table_privilege(reader, id, 'SELECT'))))
         ORDER BY 1",
         reached = facts::reached(&format!("({})", names.join(" OR "))),
+    )
+}
+
+/// As [`lockable`], but without views, and much quicker to plan.
+pub fn lockable_tables(tables: &[TableName]) -> String {
+    let mut names = vec!["FALSE".to_owned()];
+    for TableName { schema, name } in tables {
+        let schema = literal(&Postgres.quote(schema));
+        names.push(format!("relnamespace = to_regnamespace({schema}) AND relname = {}", literal(name)));
+    }
+    format!(
+        "SELECT relnamespace::regnamespace || '.' || quote_ident(relname) FROM pg_class
+        WHERE ({}) AND relkind IN ('r', 'p')
+            AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'SELECT')
+        ORDER BY 1",
+        names.join(" OR ")
     )
 }
 

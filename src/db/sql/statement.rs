@@ -55,6 +55,8 @@ impl From<Option<&str>> for Param {
 pub struct Sql {
     pub text: String,
     pub params: Vec<Param>,
+    /// It is quick, and turns no value into text or back. So a session need not be set up for it.
+    pub ignores_settings: bool,
 }
 
 impl Sql {
@@ -67,6 +69,10 @@ impl Sql {
             sql.text.extend([mark.as_str(), piece]);
         }
         sql
+    }
+
+    pub fn ignoring_settings(self) -> Self {
+        Self { ignores_settings: true, ..self }
     }
 
     /// As few `INSERT`s as the engine allows for these rows. `columns` is a comma list of quoted names.
@@ -94,7 +100,7 @@ impl Sql {
 
 impl<T: Into<String>> From<T> for Sql {
     fn from(text: T) -> Self {
-        Self { text: text.into(), params: Vec::new() }
+        Self { text: text.into(), ..Self::default() }
     }
 }
 

@@ -163,7 +163,10 @@ async fn no_spelling_of_a_moment_is_missed_or_seen_as_a_change() {
         for (column, bound) in table.columns.iter().zip([Value::Timestamp(ticks), Value::TimestampTz(ticks, 345)]) {
             let (value, data_type) = db.dialect().lower_bound(bound, column.data_type);
             let text = format!("SELECT count(*) FROM t WHERE {} >= ?1", column.name);
-            assert_eq!(db.lines(crate::db::Sql { text, params: vec![Param { value, data_type }] }).await, ["4"]);
+            assert_eq!(
+                db.lines(crate::db::Sql { text, params: vec![Param { value, data_type }], ..Default::default() }).await,
+                ["4"]
+            );
         }
         let differs = db.dialect().differs(&table.columns[0], "a.plain", "b.plain");
         assert_eq!(db.lines(format!("SELECT count(*) FROM t a, t b WHERE {differs}")).await, ["0"]);

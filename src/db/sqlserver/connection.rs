@@ -164,6 +164,10 @@ impl Connection for Session {
         catalog::describe(self, Some(&name)).await.map_err(in_catalog)
     }
 
+    async fn names(&mut self) -> Result<Option<Vec<TableName>>> {
+        self.scan_catalog(async |session| catalog::every_name(session).await).await.map(Some)
+    }
+
     async fn describe_query(&mut self, derived_table: &str) -> Result<Vec<Column>> {
         super::user_sql::describe(self, derived_table).await
     }

@@ -23,7 +23,7 @@ impl Draft<'_> {
     }
 
     fn show(&mut self, on: &'static str, steps: impl IntoIterator<Item = Sql>) {
-        self.plan.statements.extend(steps.into_iter().map(|Sql { text, params }| Statement {
+        self.plan.statements.extend(steps.into_iter().map(|Sql { text, params, .. }| Statement {
             on,
             sql: text,
             values: params.iter().map(|param| param.value.shown()).collect(),

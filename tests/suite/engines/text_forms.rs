@@ -28,6 +28,7 @@ fn servers_that_are_set_up_differently_hold_equal_copies(site: &Site) {
             "IntervalStyle = iso_8601",
             "extra_float_digits = -3",
             "array_nulls = off",
+            "default_transaction_isolation = serializable",
         ],
     );
     site.source.execute("CREATE TYPE visit AS (at timestamptz, n int)");

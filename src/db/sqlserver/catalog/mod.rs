@@ -8,6 +8,7 @@ pub mod restrictions;
 use std::collections::{BTreeMap, HashMap};
 
 pub use foreign_keys::foreign_keys;
+pub use names::every_name;
 
 use super::connection::Session;
 use crate::db::{Connection, Row};

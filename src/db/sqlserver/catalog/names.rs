@@ -42,6 +42,12 @@ pub async fn all(session: &mut Session) -> Result<Tables> {
     Ok(tables)
 }
 
+/// The names of all tables, views and synonyms.
+pub async fn every_name(session: &mut Session) -> Result<Vec<TableName>> {
+    let text = format!("{NAMES} {FROM}; SELECT SCHEMA_NAME(schema_id), name FROM sys.synonyms");
+    Ok(session.results(&text.into(), "").await?.iter().flatten().map(name_in).collect())
+}
+
 /// The table with exactly this name, or else those that have it in another letter case.
 pub async fn named(session: &mut Session, name: &TableName) -> Result<Tables> {
     let mut tables = matching(session, name, AS_TYPED).await?;

@@ -31,7 +31,7 @@ const ANSWERS: [(&str, &str); 4] = [
 
 fn answered(sql: &Sql) -> Sql {
     let text = ANSWERS.iter().fold(sql.text.clone(), |text, (name, answer)| text.replace(name, answer));
-    Sql { text, params: sql.params.clone() }
+    Sql { text, ..sql.clone() }
 }
 
 pub struct StandIn<T>(pub T);

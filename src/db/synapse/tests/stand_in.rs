@@ -161,7 +161,7 @@ impl Connection for Wire {
         } else if is_pools_own(&sql.text) {
             return Ok(0);
         }
-        let changed = server.execute(&Sql { text: unplaced(&sql.text).to_owned(), params: sql.params.clone() }).await?;
+        let changed = server.execute(&Sql { text: unplaced(&sql.text).to_owned(), ..sql.clone() }).await?;
         if let Some((_, rest)) = sql.text.split_once("HASH(\"") {
             let (table, column) = (sql.text.split(' ').nth(2).unwrap(), rest.split('"').next().unwrap());
             let found = format!("FROM sys.columns WHERE object_id = OBJECT_ID('{table}') AND name = '{column}'");
@@ -184,7 +184,7 @@ impl Connection for Wire {
                     text =
                         text.replace(&format!("CAST(DATALENGTH({name})"), &format!("CAST(2 * LEN({name} + N'.') - 2"));
                 }
-                server.query(&Sql { text, params: sql.params.clone() }).await
+                server.query(&Sql { text, ..sql.clone() }).await
             }
             _ => Ok(Vec::from_iter(answer.map(|(_, row)| Row(row.clone())))),
         }
