@@ -18,6 +18,7 @@ impl Reader {
         let range = Some(KeyRange { columns: Vec::new(), from: Some(Vec::new()), to: None });
         let mut sql = read::select(self.dialect(), &Selection { range, allowance: None, ..selection.clone() });
         sql.text += " AND 1 = 0";
+        sql.ignores_settings = sql.params.is_empty() && selection.query.is_none();
         self.session.query(&sql).await.map(drop)
     }
 }

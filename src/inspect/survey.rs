@@ -44,6 +44,8 @@ pub struct Survey {
     sources: Sources,
     /// Why a source cannot be reached, so that not every table waits for it.
     unreachable: Answers<Option<Error>>,
+    /// See [`Self::read_ahead`].
+    kept_checkpoints: OnceCell<HashMap<String, Checkpoint>>,
 }
 
 impl Survey {
@@ -64,6 +66,7 @@ impl Survey {
             destinations,
             sources: Sources::default(),
             unreachable: Answers::default(),
+            kept_checkpoints: OnceCell::new(),
         })
     }
 
@@ -83,14 +86,19 @@ impl Survey {
         }
     }
 
-    /// Reads the catalogs of the target and of the rows' sources whole, which costs less than asking
-    /// for many tables in turn. A catalog that cannot be read whole is still asked table by table.
-    pub(super) async fn keep_catalogs(&self, rows: impl Iterator<Item = &ControlRow>) {
+    /// Reads all checkpoints, and the catalogs of the target and of the rows' sources, which costs less
+    /// than asking for many tables in turn. What cannot be read whole is still asked table by table.
+    pub(super) async fn read_ahead(&self, rows: impl Iterator<Item = &ControlRow>) {
         let names: BTreeSet<Option<&str>> = rows.map(|row| row.options.source.as_deref()).collect();
         let sources =
             names.into_iter().filter_map(|name| self.sources.get(&self.settings, name, &Request::default()).ok());
         let of_sources = join_all(sources.map(|source| async move { source.keep_catalog().await }));
-        let _ = tokio::join!(of_sources, self.target.pool.keep_catalog());
+        let checkpoints = async {
+            if let Some(state) = &self.state {
+                let _ = self.kept_checkpoints.get_or_try_init(|| state.checkpoints.all()).await;
+            }
+        };
+        let _ = tokio::join!(of_sources, self.target.pool.keep_catalog(), checkpoints);
     }
 
     pub(super) fn target_key(&self, row: &RawRow) -> String {
@@ -103,12 +111,10 @@ impl Survey {
     }
 
     pub(super) async fn checkpoint(&self, row: &RawRow) -> Result<Checkpoint> {
-        let (Some(State { checkpoints, .. }), key) = (&self.state, self.target_key(row)) else {
-            return Ok(Checkpoint::default());
-        };
-        Ok(Checkpoint {
-            epoch: checkpoints.epoch(&key).await?.unwrap_or_default(),
-            loaded: checkpoints.loaded(&key).await?,
-        })
+        let (Some(state), key) = (&self.state, self.target_key(row)) else { return Ok(Checkpoint::default()) };
+        match self.kept_checkpoints.get() {
+            Some(all) => Ok(all.get(&key).cloned().unwrap_or_default()),
+            None => state.checkpoints.of(&key).await,
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! Each target's epoch, and what was last loaded into it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Checkpoints, params};
-use crate::db::Param;
+use crate::db::{Param, Row};
 use crate::model::Result;
 use crate::model::allowance::Allowance;
 use crate::model::manifest::{Manifest, Position, to_json};
@@ -16,6 +16,12 @@ pub struct Epoch {
     pub created_table: bool,
 }
 
+impl Epoch {
+    fn read(row: &Row) -> Self {
+        Self { number: row.int(0).unwrap_or(0), created_table: row.flag(1) }
+    }
+}
+
 /// The last load that committed.
 #[derive(Clone, Debug)]
 pub struct Loaded {
@@ -24,6 +30,14 @@ pub struct Loaded {
     /// The greatest `dw_run_id` given out.
     pub version: i64,
     pub manifest: Manifest,
+}
+
+impl Loaded {
+    fn read(row: &Row) -> Self {
+        // Without its manifest a target is read in full, which is always safe.
+        let manifest = row.text(2).and_then(|text| Manifest::parse(&text).ok()).unwrap_or_default();
+        Self { epoch: row.int(0).unwrap_or(0), version: row.int(1).unwrap_or(0), manifest }
+    }
 }
 
 /// What the state tables say of one target.
@@ -57,7 +71,7 @@ impl Checkpoints {
     pub async fn epoch(&self, target_key: &str) -> Result<Option<Epoch>> {
         let rows =
             self.query("SELECT epoch, created_table FROM {Epochs} WHERE destination = ?", params![target_key]).await?;
-        let mut epoch = rows.first().map(|row| Epoch { number: row.int(0).unwrap_or(0), created_table: row.flag(1) });
+        let mut epoch = rows.first().map(Epoch::read);
         if let (Some(epoch @ Epoch { created_table: false, .. }), Some(table)) = (&mut epoch, shared_table(target_key))
         {
             let text = "SELECT 1 FROM {Epochs} WHERE created_table = 1 AND destination LIKE ?";
@@ -91,10 +105,31 @@ impl Checkpoints {
         let rows = self
             .query("SELECT epoch, last_version, manifest FROM {Targets} WHERE destination = ?", params![target_key])
             .await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        // Without its manifest a target is read in full, which is always safe.
-        let manifest = row.text(2).and_then(|text| Manifest::parse(&text).ok()).unwrap_or_default();
-        Ok(Some(Loaded { epoch: row.int(0).unwrap_or(0), version: row.int(1).unwrap_or(0), manifest }))
+        Ok(rows.first().map(Loaded::read))
+    }
+
+    pub async fn of(&self, target_key: &str) -> Result<Checkpoint> {
+        Ok(Checkpoint {
+            epoch: self.epoch(target_key).await?.unwrap_or_default(),
+            loaded: self.loaded(target_key).await?,
+        })
+    }
+
+    /// What [`Self::of`] gives for each target that has been claimed or loaded.
+    pub async fn all(&self) -> Result<HashMap<String, Checkpoint>> {
+        let rows = self.query("SELECT epoch, created_table, destination FROM {Epochs}", params![]).await?;
+        let epochs: Vec<_> = rows.iter().map(|row| (row.text(2).unwrap_or_default(), Epoch::read(row))).collect();
+        let creators = epochs.iter().filter(|(_, epoch)| epoch.created_table);
+        let created: HashSet<&str> = creators.map(|(key, _)| shared_table(key).unwrap_or(key)).collect();
+        let mut all = HashMap::new();
+        for (key, epoch) in &epochs {
+            let created_table = epoch.created_table || shared_table(key).is_some_and(|table| created.contains(table));
+            all.insert(key.clone(), Checkpoint { epoch: Epoch { created_table, ..*epoch }, loaded: None });
+        }
+        for row in self.query("SELECT epoch, last_version, manifest, destination FROM {Targets}", params![]).await? {
+            all.entry(row.text(3).unwrap_or_default()).or_default().loaded = Some(Loaded::read(&row));
+        }
+        Ok(all)
     }
 
     /// What the last load has proved, as it was stored.

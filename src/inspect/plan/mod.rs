@@ -18,7 +18,7 @@ use crate::plan::problems::parse_all;
 use crate::plan::{order, select, units};
 
 const PARALLEL: usize = 4;
-/// From so many rows on, the catalogs are read whole.
+/// From so many rows on, the catalogs and the checkpoints are read whole.
 const MANY_ROWS: usize = 50;
 
 /// What the tables of one `plan` share.
@@ -48,7 +48,7 @@ impl Survey {
         });
         let mut drafts: Vec<Draft<'_>> = drafts.collect();
         if drafts.len() >= MANY_ROWS {
-            self.keep_catalogs(drafts.iter().filter_map(|draft| draft.row.as_ref())).await;
+            self.read_ahead(drafts.iter().filter_map(|draft| draft.row.as_ref())).await;
         }
         let groups = preview.join_units(&mut drafts);
         let all = ControlTable(&self.target).rows().await?;

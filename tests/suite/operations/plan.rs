@@ -1,7 +1,7 @@
 use super::{daily, table};
 use crate::support::{Engine, Site};
 
-on_engines!(every_problem_is_named_at_once, the_plan_is_what_the_run_does);
+on_engines!(every_problem_is_named_at_once, the_plan_is_what_the_run_does, a_plan_among_many_is_the_plan_alone);
 
 fn every_problem_is_named_at_once(site: Site) {
     for name in ["dbo.typos", "dbo.drift", "dbo.fine", "dbo.place"] {
@@ -56,6 +56,43 @@ fn the_plan_is_what_the_run_does(site: Site) {
         assert!(statements.len() > 1);
         statements.into_iter().for_each(|sql| assert_has!(traced, sql));
     }
+}
+
+/// From 50 rows on, `plan` reads the catalogs and the checkpoints whole.
+fn a_plan_among_many_is_the_plan_alone(site: Site) {
+    let columns = "id int NOT NULL PRIMARY KEY, at datetime NULL";
+    site.source.create("dbo.t", columns);
+    site.source.insert("dbo.t", &["1, '2020-06-01 12:00:00'"]);
+    let control = |target: &str, more: &[(&str, &str)]| {
+        site.control(target, "Incremental", &[&[("SourceTable", "T"), ("WaterfallColumn", "at")], more].concat());
+    };
+    control("dbo.loaded", &[]);
+    for tenant in ["north", "south"] {
+        let options = format!(r#"{{"constants": {{"tenant": "{tenant}"}}}}"#);
+        control("dbo.shared", &[("FileName", &format!("{tenant}.parquet")), ("Options", &options)]);
+    }
+    site.run();
+    site.target.create("dbo.Spelled", columns);
+    // The whole catalog leaves out a partition.
+    match site.target.engine {
+        Engine::Postgres => site.target.execute(
+            "CREATE TABLE whole (id int PRIMARY KEY, at timestamp) PARTITION BY RANGE (id); \
+             CREATE TABLE {dbo.unlisted} PARTITION OF whole DEFAULT",
+        ),
+        _ => site.target.create("dbo.unlisted", columns),
+    }
+    for target in ["dbo.SPELLED", "dbo.unlisted", "dbo.missing"] {
+        control(target, &[]);
+    }
+    let alone = daily(&site, "plan", &[], 0)["tables"].take();
+    for number in 0..50 {
+        control(&format!("dbo.z{number}"), &[]);
+    }
+    let among_many = daily(&site, "plan", &[], 0)["tables"].take();
+    let (alone, among_many) = (alone.as_array().unwrap(), among_many.as_array().unwrap());
+    assert_eq!((alone.len(), among_many.len()), (6, 56));
+    assert_eq!(alone[..], among_many[..6]);
+    assert_eq!(alone.iter().filter(|plan| plan["window"].is_string()).count(), 3);
 }
 
 #[test]

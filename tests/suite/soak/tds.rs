@@ -1,4 +1,4 @@
-//! Connections to SQL Server that break in mid-read and in mid-bulk.
+//! Connections to SQL Server that break in mid-read, in mid-comparison and in mid-bulk.
 
 use super::proxy::{Break, Proxy};
 use crate::support::{Engine, Site, counts};
@@ -22,18 +22,19 @@ fn a_cut_or_stalled_stream_of_rows_is_retried_on_sqlserver() {
             site.source.insert("dbo.t", &ids.iter().map(|id| format!("{id}, 0, NULL")).collect::<Vec<_>>());
         }
         site.source.execute(&format!("UPDATE {{dbo.t}} SET pad = {pad}"));
-        // Without the check, every load moves all rows.
-        site.control("dbo.t", "Sync", &[("Options", r#"{"check": "off"}"#)]);
+        site.control("dbo.t", "Sync", &[]);
         site.run();
         let proxy = Proxy::before(&server.url, 1433);
-        for fault in [Break::Cut, Break::Stall] {
+        // The first check reads all rows from both sides. Without the check, every load moves them all.
+        for (check, fault) in [("auto", Break::Cut), ("off", Break::Cut), ("off", Break::Stall)] {
+            site.set("Options", &format!(r#"{{"check": "{check}"}}"#));
             site.source.execute("UPDATE {dbo.t} SET v = v + 1 WHERE id < 10");
             proxy.plan(vec![(PACKETS, fault)]);
             let mut run = site.command(&["run", "--indicator", "Daily", "--json", flag, &proxy.url(&server.url)]);
             let output = Site::finish(run.env("LAKELIFT_STALL_SECONDS", "10"), 0);
             let table = serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["tables"][0].take();
-            assert_eq!((proxy.fired(), counts(&table)), (1, [0, 10, 0]), "{flag} {fault:?}");
-            assert!(table["attempts"].as_u64() > Some(1), "{flag} {fault:?}");
+            assert_eq!((proxy.fired(), counts(&table)), (1, [0, 10, 0]), "{flag} {check} {fault:?}");
+            assert!(table["attempts"].as_u64() > Some(1), "{flag} {check} {fault:?}");
         }
         assert_eq!(site.target.rows("dbo.t", "id, v"), site.source.rows("dbo.t", "id, v"));
     }
