@@ -53,6 +53,12 @@ pub struct Comparison<'a> {
     pub repairs: Repairs,
 }
 
+/// What the last load has proved, if this one can build on it.
+async fn stored_proofs(attempt: &Attempt<'_>, planned: &Planned) -> Result<Option<String>> {
+    let stored = attempt.context.state.checkpoints.proofs(&planned.job.fence.target_key).await?;
+    if stored.is_some() && whole_file::can_build_on_last(planned).await? { Ok(stored) } else { Ok(None) }
+}
+
 /// Keeps the last load's buckets while they suit the table, because proofs hold for those alone.
 async fn lay_out(
     reader: &mut Reader,
@@ -132,17 +138,14 @@ impl<'a> Comparison<'a> {
         }
         let has_digests =
             reader.dialect().hashing().is_some() && copies.iter().all(|copy| copy.destination.has_digests());
-        let rows = reader.count(&extract.selection(None)).await?;
+        let whole = extract.selection(None);
+        let (rows, stored) = tokio::try_join!(reader.count(&whole), stored_proofs(attempt, planned))?;
         let buckets = lay_out(reader, planned, &pairings, rows, has_digests).await?;
         let terms = terms(planned, &pairings, &buckets);
 
         let mut earlier = None;
         let last = job.checkpoint.manifest().and_then(|last| last.check.as_ref());
-        if has_digests
-            && last.is_some_and(|check| check.terms == terms)
-            && whole_file::can_build_on_last(planned).await?
-        {
-            let stored = attempt.context.state.checkpoints.proofs(&job.fence.target_key).await?;
+        if has_digests && last.is_some_and(|check| check.terms == terms) {
             earlier = stored.and_then(|text| Proofs::decode(&text, buckets.count()));
         }
         Ok(Self {
