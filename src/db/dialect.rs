@@ -372,8 +372,8 @@ pub trait WriteDialect: ReadDialect {
         None
     }
 
-    /// A query that changes nothing and gives 0 if this user lacks the right.
-    fn has_right(&self, _right: &Right) -> Option<super::Sql> {
+    /// A query that changes nothing. It has a column for each right, which is 0 if this user lacks that.
+    fn has_rights(&self, _rights: &[Right]) -> Option<super::Sql> {
         None
     }
 

@@ -285,8 +285,8 @@ impl WriteDialect for Postgres {
         Some("SET CONSTRAINTS ALL IMMEDIATE")
     }
 
-    fn has_right(&self, right: &Right) -> Option<Sql> {
-        super::rights::query(self, right)
+    fn has_rights(&self, rights: &[Right]) -> Option<Sql> {
+        Some(super::rights::query(self, rights))
     }
 
     fn keeping_identity(&self, _table: &TableName) -> (Option<String>, &'static str, Option<String>) {

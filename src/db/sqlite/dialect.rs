@@ -166,11 +166,8 @@ impl WriteDialect for Sqlite {
     }
 
     /// SQLite has no permissions but the file's, and refuses this statement if that is read-only.
-    fn has_right(&self, right: &Right) -> Option<Sql> {
-        match right {
-            Right::Write => Some(self.delete(&control_table(), "0").into()),
-            _ => None,
-        }
+    fn has_rights(&self, rights: &[Right]) -> Option<Sql> {
+        rights.contains(&Right::Write).then(|| self.delete(&control_table(), "0").into())
     }
 
     /// SQLite has no `ALTER COLUMN`, but lets a change that touches no stored value be made to the

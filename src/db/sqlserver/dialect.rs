@@ -393,8 +393,8 @@ impl WriteDialect for TSql {
         format!("DELETE t FROM {} AS t WHERE {condition}", self.table(table))
     }
 
-    fn has_right(&self, right: &Right) -> Option<Sql> {
-        Some(super::rights::query(self, right))
+    fn has_rights(&self, rights: &[Right]) -> Option<Sql> {
+        Some(super::rights::query(self, rights))
     }
 
     fn keeping_identity(&self, table: &TableName) -> (Option<String>, &'static str, Option<String>) {

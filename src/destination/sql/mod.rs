@@ -12,7 +12,7 @@ mod work_tables;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-pub use rights::{lacks, log_rights};
+pub use rights::{log_rights, refusals};
 use tokio::sync::mpsc;
 
 use super::{CopyRead, Delivery, Destination, StagedUnit, Staging};

@@ -67,16 +67,20 @@ fn refusal(right: &Right) -> Error {
     Error::permanent(format!("this user may not {what} in the target")).remedy(remedy)
 }
 
-/// The refusal, if the server says that this user lacks the right. One that cannot say refuses nothing.
-pub async fn lacks(database: &Database, right: &Right) -> Option<Error> {
-    let sql = database.dialect.has_right(right)?;
+/// A refusal for each right that this user lacks. A server that cannot say refuses nothing.
+pub async fn refusals(database: &Database, rights: &[Right]) -> Vec<Error> {
+    let Some(sql) = database.dialect.has_rights(rights).filter(|_| !rights.is_empty()) else { return Vec::new() };
     let asking = async { database.pool.session().await?.query(&sql).await };
-    let denied = match tokio::time::timeout(PATIENCE, asking).await.ok()? {
-        Ok(rows) => rows.first().is_some_and(|row| row.int(0) == Some(0)),
-        Err(error) => {
-            tracing::debug!(%error, "could not ask for a permission");
-            error.message.contains("readonly database")
+    match tokio::time::timeout(PATIENCE, asking).await {
+        Ok(Ok(rows)) => {
+            let is_denied = |at: &usize| rows.first().is_some_and(|row| row.int(*at) == Some(0));
+            (0..rights.len()).filter(is_denied).map(|at| refusal(&rights[at])).collect()
         }
-    };
-    denied.then(|| refusal(right))
+        Ok(Err(error)) if error.message.contains("readonly database") => vec![refusal(&Right::Write)],
+        Ok(Err(error)) => {
+            tracing::debug!(%error, "could not ask for permissions");
+            Vec::new()
+        }
+        Err(_) => Vec::new(),
+    }
 }

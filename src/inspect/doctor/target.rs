@@ -2,7 +2,7 @@
 
 use crate::control::ControlTable;
 use crate::db::{Database, Right, Role, Trial, control_table};
-use crate::destination::sql::{lacks, log_rights};
+use crate::destination::sql::{log_rights, refusals};
 use crate::model::Result;
 use crate::model::control::RawRow;
 use crate::model::diagnosis::Checklist;
@@ -46,10 +46,8 @@ pub async fn check(list: &mut Checklist, settings: &Settings, scratch: &str) -> 
 async fn check_run_log(list: &mut Checklist, database: &Database) {
     let checking = async {
         let exists = State::open_existing(database).await?.is_some();
-        for right in log_rights(exists) {
-            if let Some(refusal) = lacks(database, &right).await {
-                return Err(refusal);
-            }
+        if let Some(refusal) = refusals(database, &log_rights(exists)).await.into_iter().next() {
+            return Err(refusal);
         }
         Ok(if exists { "the state tables can be written" } else { "the first run can create the state tables" })
     };
@@ -59,7 +57,7 @@ async fn check_run_log(list: &mut Checklist, database: &Database) {
 /// A login that may not create schemas can still load into those that exist, so the trials then
 /// take place beside the control table.
 async fn try_tables(list: &mut Checklist, database: &Database, scratch: &str) {
-    let created = match lacks(database, &Right::Create("TABLE", scratch.to_owned())).await {
+    let created = match refusals(database, &[Right::Create("TABLE", scratch.to_owned())]).await.pop() {
         Some(refusal) => Err(refusal),
         None => database.ensure_schema(scratch).await,
     };
@@ -70,7 +68,7 @@ async fn try_tables(list: &mut Checklist, database: &Database, scratch: &str) {
         let remedy =
             "Grant CREATE SCHEMA and CREATE TABLE (on PostgreSQL, CREATE on the database), or create the schemas.";
         list.warn("new schemas", cause.remedy(remedy));
-        if let Some(refusal) = lacks(database, &Right::Create("TABLE", schema.clone())).await {
+        if let Some(refusal) = refusals(database, &[Right::Create("TABLE", schema.clone())]).await.pop() {
             return list.skip("trials", format!("there is no schema for scratch tables: {}", refusal.message));
         }
     } else {

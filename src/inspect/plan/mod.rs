@@ -8,7 +8,7 @@ use super::Survey;
 use super::survey::Answers;
 use crate::control::ControlTable;
 use crate::db::Right;
-use crate::destination::sql::lacks;
+use crate::destination::sql::refusals;
 use crate::model::control::{ControlRow, RawRow};
 use crate::model::findings::{Findings, Subject, TablePlan};
 use crate::model::report::{Request, Status};
@@ -26,7 +26,8 @@ struct Preview<'a> {
     survey: &'a Survey,
     request: &'a Request,
     keys: Vec<ForeignKey>,
-    refusals: Answers<Option<Error>>,
+    lake_refusals: Answers<Option<Error>>,
+    target_refusals: Answers<Vec<Error>>,
 }
 
 /// One row's plan while it is made.
@@ -40,7 +41,13 @@ struct Draft<'a> {
 impl Survey {
     pub async fn plan(&self, rows: &[RawRow], request: &Request, watcher: &dyn Watcher) -> Result<Findings<TablePlan>> {
         let keys = self.target.foreign_keys().await?;
-        let preview = Preview { survey: self, request, keys, refusals: Answers::default() };
+        let preview = Preview {
+            survey: self,
+            request,
+            keys,
+            lake_refusals: Answers::default(),
+            target_refusals: Answers::default(),
+        };
         let drafts = rows.iter().zip(self.clashes(rows).await?).map(|(raw, clash)| {
             let mut problems = Vec::from_iter(clash);
             let plan = TablePlan { subject: Subject::of(raw), ..TablePlan::default() };
@@ -133,11 +140,9 @@ impl Preview<'_> {
 
     /// The refusals among these rights.
     async fn lacking(&self, rights: Vec<Right>) -> Vec<Error> {
-        let mut refusals = Vec::new();
-        for right in rights {
-            let refusal = self.refusals.get(format!("{right:?}"), lacks(&self.survey.target, &right)).await;
-            refusals.extend(refusal.filter(|refusal| !refusals.contains(refusal)));
-        }
-        refusals
+        let mut found = self.target_refusals.get(format!("{rights:?}"), refusals(&self.survey.target, &rights)).await;
+        // The work tables and the target may need the same right in one schema.
+        found.dedup();
+        found
     }
 }

@@ -54,7 +54,7 @@ impl Preview<'_> {
         let files = self.survey.lake.files(row, &self.survey.target_key(draft.raw))?;
         let directory: String = row.location.directory.iter().map(|folder| format!("{folder}/")).collect();
         draft.plan.file = Some(files.address(&format!("{directory}{}", row.location.file)));
-        let refusal = self.refusals.get(files.probed(&directory), async { files.probe(&directory).await.err() });
+        let refusal = self.lake_refusals.get(files.probed(&directory), async { files.probe(&directory).await.err() });
         refusal.await.map_or(Ok(()), Err)
     }
 
