@@ -16,7 +16,8 @@ fn exact_hash(column: &Column, value: &str, seed: usize) -> Option<String> {
         }
         DataType::Int64 => format!("hashint8extended({value}, hashint8extended(({value}) >> 32, {seed}))"),
         DataType::Uuid => format!("uuid_hash_extended({value}, {seed})"),
-        // The cast drops the trailing spaces of `bpchar`, which count unless it has a length.
+        // Both hashes below drop the trailing spaces of `bpchar`, which count unless it has a length.
+        DataType::Text { fixed: true, .. } => format!("hashbpcharextended({value} COLLATE \"C\", {seed})"),
         DataType::Text { .. } if column.declared != "bpchar" => {
             format!("hashtextextended(CAST({value} AS text) COLLATE \"C\", {seed})")
         }
