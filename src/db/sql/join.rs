@@ -1,12 +1,13 @@
 //! The conditions that match a target's rows, known as `t`, with staged rows, known as `s`.
 
-use super::list;
 use super::staged::{GONE, Staged, Work, work_column};
+use super::{Sql, list, read};
 use crate::db::WriteDialect;
 use crate::model::history;
 use crate::model::load::Load;
 use crate::model::manifest::Extent;
 use crate::model::options::Deletes;
+use crate::model::selection::Selection;
 use crate::model::shaping::Constant;
 
 /// A key column's value without what the source ignores in it and the target does not.
@@ -214,15 +215,20 @@ impl Statements<'_> {
         Some(all([condition].into_iter().chain(self.live())))
     }
 
-    /// That `t` counts, and has a key that the load may change.
-    pub fn is_touched(&self) -> String {
+    /// The digests of the live rows whose keys the load may change.
+    pub fn touched_digests(&self, selection: &Selection) -> Sql {
         let Staged { rows, deleted, .. } = self.staged;
-        all([self.is_among(&[rows.as_slice(), deleted].concat())].into_iter().chain(self.live()))
+        let is_touched = all([self.is_among(&[rows.as_slice(), deleted].concat())].into_iter().chain(self.live()));
+        read::digests(self.dialect, selection, Some(&is_touched))
     }
 
-    /// That `t` counts, and is exactly one of the staged rows.
-    pub fn is_as_staged(&self) -> String {
-        let staged = format!("EXISTS (SELECT 1 FROM {} WHERE {})", self.from(&self.staged.rows, "*"), self.matches());
-        all([staged].into_iter().chain(self.live()))
+    /// The digests of the live rows that are exactly as they were staged. No staged key repeats, so
+    /// this can be a join. For an `EXISTS`, PostgreSQL would scan the whole target.
+    pub fn as_staged_digests(&self, selection: &Selection) -> Sql {
+        let columns = list(&selection.columns, |column| format!("t.{}", self.dialect.quote(&column.name)));
+        let (target, staged) = (self.target(), self.from(&self.staged.rows, "*"));
+        let (matches, live) = (self.matches(), where_clause(self.live()));
+        let query = format!("SELECT {columns} FROM {target} t JOIN {staged} ON {matches}{live}");
+        read::digests(self.dialect, &Selection { query: Some(query), ..selection.clone() }, None)
     }
 }

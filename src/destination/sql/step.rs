@@ -2,7 +2,7 @@
 
 use super::apply::StagedTable;
 use super::bulk::{as_they_are, bulk_insert, rows_discarded};
-use crate::db::sql::{Statements, define, join, read};
+use crate::db::sql::{Statements, define, join};
 use crate::db::{Session, Sql, WriteDialect};
 use crate::destination::Applied;
 use crate::model::guard::DeleteGuard;
@@ -10,6 +10,7 @@ use crate::model::load::{Apply, Load};
 use crate::model::manifest::Extent;
 use crate::model::proofs::Digests;
 use crate::model::report::Counts;
+use crate::model::selection::Selection;
 use crate::model::{Error, ForeignKey, Result};
 
 /// The statements that take all rows out of a target that is replaced.
@@ -83,10 +84,9 @@ impl<'a> Step<'a> {
             && (!self.load.table.triggers.is_empty() || is_updated && self.load.compared.iter().any(has_identity))
     }
 
-    async fn digests(&self, session: &mut Session, condition: fn(&Statements<'a>) -> String) -> Result<Digests> {
+    async fn digests(&self, session: &mut Session, query: fn(&Statements<'a>, &Selection) -> Sql) -> Result<Digests> {
         let (Some(selection), true) = (&self.table.delivery.hashed, self.is_staged()) else { return Ok(Vec::new()) };
-        let sql = read::digests(self.statements.dialect, selection, Some(&condition(&self.statements)));
-        session.collect_digests(&sql).await
+        session.collect_digests(&query(&self.statements, selection)).await
     }
 
     /// A load that has only some of the source's rows cannot put back those that `beforeSql` removes.
@@ -146,7 +146,7 @@ impl<'a> Step<'a> {
         {
             self.left_alone = session.one(&sql).await?.count(0);
         }
-        self.applied.removed = self.digests(session, Statements::is_touched).await?;
+        self.applied.removed = self.digests(session, Statements::touched_digests).await?;
         Ok(())
     }
 
@@ -230,7 +230,7 @@ impl<'a> Step<'a> {
         if self.may_alter_values() {
             self.check_values(session).await?;
         }
-        self.applied.added = self.digests(session, Statements::is_as_staged).await?;
+        self.applied.added = self.digests(session, Statements::as_staged_digests).await?;
         Ok(std::mem::take(&mut self.applied))
     }
 
