@@ -149,8 +149,8 @@ fn source_steps(reader: &Reader, row: &ControlRow, extract: &Extract, scope: &Sc
     let (dialect, selection) = (reader.dialect(), extract.selection(scope.window()));
     match scope {
         Scope::Compared { .. } => vec![
-            read::count(dialect, &extract.selection(None)),
-            "-- the digests of its buckets of keys, and then the rows of those that have changed".into(),
+            "-- the digests of these rows' buckets of keys, and then only the buckets that have changed".into(),
+            read::select(dialect, &extract.selection(None)),
         ],
         Scope::Window(_) if preset(row).1.deletes() != Deletes::Ignore => {
             vec![read::select(dialect, &selection), read::select(dialect, &extract.keys_only().selection(None))]

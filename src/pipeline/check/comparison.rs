@@ -2,44 +2,31 @@
 
 use std::ops::Range;
 
+use super::basis::Basis;
 use super::repairs::Repairs;
+use super::sides::{SideDigests, Sides, Stretch};
 use super::spool::{self, CopySpool, Recency, SourceSpool};
-use super::{Learned, whole_file, whole_rows};
-use crate::compare::{Differences, Finding, Pairing};
+use super::{Learned, whole_rows};
+use crate::compare::{Differences, Finding};
 use crate::db::Reader;
-use crate::destination::CopyRead;
 use crate::lake::RowFilter;
-use crate::model::allowance::Allowance;
-use crate::model::buckets::{Buckets, InBuckets, Term};
-use crate::model::manifest::{LandedFile, to_json};
+use crate::model::manifest::LandedFile;
 use crate::model::options::Deletes;
 use crate::model::proofs::{Digests, Proofs};
 use crate::model::selection::Selection;
-use crate::model::{Column, DataType, Error, Result, Value, fit, history, long_hash};
+use crate::model::{Error, Result, history};
 use crate::pipeline::plan::Planned;
 use crate::pipeline::{Attempt, Scope, memory};
-use crate::plan::{Marks, Window, preset};
-
-/// The least slice has so many stripes.
-const SLICE_STRIPES: u64 = 8;
+use crate::plan::{Marks, Window};
 
 pub struct Comparison<'a> {
     pub reader: &'a mut Reader,
     pub planned: &'a Planned,
-    /// One for each copy.
-    pub pairings: Vec<Pairing>,
+    pub sides: Sides<'a>,
     pub suspicion: Option<&'static str>,
     /// The rows that land whether they differ or not, because the caller has asked for them.
     pub lookback: Option<Window>,
-    /// The source's rows.
-    pub rows: u64,
-    pub buckets: Buckets,
-    /// See [`crate::model::manifest::Check::terms`].
-    pub terms: String,
-    has_digests: bool,
-    pub allowance: Allowance,
-    /// What the last load has proved, if that still holds.
-    pub earlier: Option<Proofs>,
+    pub basis: Basis,
 
     pub proofs: Proofs,
     pub dirty: Vec<bool>,
@@ -53,71 +40,6 @@ pub struct Comparison<'a> {
     pub repairs: Repairs,
 }
 
-/// What the last load has proved, if this one can build on it.
-async fn stored_proofs(attempt: &Attempt<'_>, planned: &Planned) -> Result<Option<String>> {
-    let stored = attempt.context.state.checkpoints.proofs(&planned.job.fence.target_key).await?;
-    if stored.is_some() && whole_file::can_build_on_last(planned).await? { Ok(stored) } else { Ok(None) }
-}
-
-/// Keeps the last load's buckets while they suit the table, because proofs hold for those alone.
-async fn lay_out(
-    reader: &mut Reader,
-    planned: &Planned,
-    pairings: &[Pairing],
-    rows: u64,
-    has_digests: bool,
-) -> Result<Buckets> {
-    let keys: Vec<Vec<Column>> =
-        [planned.extract.keys_only().columns].into_iter().chain(pairings.iter().map(Pairing::stored_key)).collect();
-    let shape = &planned.extract.shape;
-    // The source does not know what a mask makes of a key.
-    let common = |place: usize| {
-        if shape.masks.contains_key(&shape.key[place]) {
-            Term::None
-        } else {
-            Term::common(&keys.iter().map(|key| key[place].data_type).collect::<Vec<_>>())
-        }
-    };
-    let terms: Vec<Term> =
-        (0..keys[0].len()).map(|place| if has_digests { common(place) } else { Term::None }).collect();
-    let last = planned.job.checkpoint.manifest().and_then(|last| last.check.as_ref()).map(|check| &check.buckets);
-    let has_ranges = common(0) == Term::Integer && rows > whole_rows();
-    if let Some(last) = last
-        && last.suit(rows)
-        && last.terms == Buckets::lay_out(terms.clone(), 0, 1, None).terms
-        && (last.ranges.is_none() || common(0) == Term::Integer)
-        && (last.planned_rows > whole_rows() || !has_ranges)
-    {
-        return Ok(last.clone());
-    }
-    let mut span = None;
-    if has_ranges {
-        let (table, first) = (&planned.extract.selection(None), &keys[0][0]);
-        let ends = [reader.least(table, first).await?, reader.greatest(table, first).await?];
-        if let [Ok(Value::Int(least)), Ok(Value::Int(greatest))] = ends.map(|end| fit(end, DataType::Int64)) {
-            span = Some((least, greatest));
-        }
-    }
-    Ok(Buckets::lay_out(terms, rows, whole_rows() / SLICE_STRIPES, span))
-}
-
-/// A hash of all that decides whether two rows are equal, and of what the digests cover.
-fn terms(planned: &Planned, pairings: &[Pairing], buckets: &Buckets) -> String {
-    let Planned { job, extract, .. } = planned;
-    let copies = pairings.iter().map(|Pairing { layout, stored, .. }| {
-        (stored, layout.fields.iter().map(|field| field.compared).collect::<Vec<_>>(), layout.latest_by)
-    });
-    let rules = format!("{:?} {}", preset(&job.row), extract.zero_dates_as_null);
-    long_hash(&to_json(&(
-        &extract.fingerprint,
-        &extract.columns,
-        &extract.shape,
-        rules,
-        copies.collect::<Vec<_>>(),
-        buckets,
-    )))
-}
-
 /// Each bucket's digest, at its own number.
 fn by_bucket(sides: &[Digests], buckets: usize) -> Vec<u64> {
     let mut values = vec![0_u64; buckets];
@@ -129,44 +51,23 @@ fn by_bucket(sides: &[Digests], buckets: usize) -> Vec<u64> {
 
 impl<'a> Comparison<'a> {
     pub async fn begin(attempt: &Attempt<'_>, reader: &'a mut Reader, planned: &'a Planned) -> Result<Self> {
-        let Planned { job, extract, copies, reading, .. } = planned;
-        let mut pairings = Vec::new();
-        for copy in copies {
-            let mut pairing = Pairing::with_table(copy.destination.as_ref(), &copy.load, copy.existing.table.as_ref());
-            pairing.ignore(&reading.position.unfilled);
-            pairings.push(pairing);
-        }
-        let has_digests =
-            reader.dialect().hashing().is_some() && copies.iter().all(|copy| copy.destination.has_digests());
-        let whole = extract.selection(None);
-        let (rows, stored) = tokio::try_join!(reader.count(&whole), stored_proofs(attempt, planned))?;
-        let buckets = lay_out(reader, planned, &pairings, rows, has_digests).await?;
-        let terms = terms(planned, &pairings, &buckets);
-
-        let mut earlier = None;
-        let last = job.checkpoint.manifest().and_then(|last| last.check.as_ref());
-        if has_digests && last.is_some_and(|check| check.terms == terms) {
-            earlier = stored.and_then(|text| Proofs::decode(&text, buckets.count()));
-        }
+        let Planned { extract, copies, reading, .. } = planned;
+        let sides = Sides::new(reader, planned, attempt.allowance);
+        let basis = Basis::find(attempt, reader, &sides).await?;
         Ok(Self {
             suspicion: if let Scope::Compared { suspicion, .. } = reading.scope { suspicion } else { None },
             lookback: Window::plan(&extract.stamps, None, attempt.request.lookback_days, &reading.ceilings),
-            proofs: earlier.clone().unwrap_or_else(|| Proofs::none(buckets.count())),
-            dirty: vec![false; buckets.count()],
+            proofs: basis.earlier.clone().unwrap_or_else(|| Proofs::none(basis.buckets.count())),
+            dirty: vec![false; basis.buckets.count()],
             rows_covered: 0,
             marks: Marks::new(&extract.stamps, &reading.ceilings),
             spools: Vec::new(),
             extras: copies.iter().map(|_| Vec::new()).collect(),
             repairs: Repairs::default(),
-            allowance: attempt.allowance,
             reader,
             planned,
-            pairings,
-            rows,
-            buckets,
-            terms,
-            has_digests,
-            earlier,
+            sides,
+            basis,
         })
     }
 
@@ -175,30 +76,14 @@ impl<'a> Comparison<'a> {
         if self.planned.copies.iter().any(|copy| copy.load.widens() || copy.load.recreates()) {
             return None;
         }
-        let all = 0..self.buckets.stripes;
-        let hashed = (0..self.pairings.len()).map(|copy| self.of_copy(copy, &all, None)).collect();
-        self.has_digests.then_some(Learned { proofs: self.proofs, dirty: self.dirty, hashed })
-    }
-
-    fn in_buckets(&self, key: Vec<Column>, stripes: &Range<u32>, marked: Option<&Vec<bool>>) -> Option<InBuckets> {
-        Some(InBuckets { buckets: self.buckets.clone(), key, stripes: stripes.clone(), marked: marked.cloned() })
-    }
-
-    fn of_source(&self, stripes: &Range<u32>, marked: Option<&Vec<bool>>) -> Selection {
-        let extract = &self.planned.extract;
-        let buckets = self.in_buckets(extract.keys_only().columns, stripes, marked);
-        Selection { buckets, hashed: self.has_digests, ..extract.selection(None) }
-    }
-
-    fn of_copy(&self, copy: usize, stripes: &Range<u32>, marked: Option<&Vec<bool>>) -> Selection {
-        let pairing = &self.pairings[copy];
-        let buckets = self.in_buckets(pairing.stored_key(), stripes, marked);
-        Selection { buckets, hashed: self.has_digests, ..spool::all_of(&self.planned.copies[copy], pairing) }
+        let buckets = &self.basis.buckets;
+        let hashed = self.sides.of_copies(Stretch::of(buckets, &(0..buckets.stripes)));
+        self.sides.has_digests.then_some(Learned { proofs: self.proofs, dirty: self.dirty, hashed })
     }
 
     /// Compares `count` stripes from `first` on. After the last stripe it goes on with stripe 0.
     pub async fn stripes(&mut self, first: u32, count: u32) -> Result<()> {
-        let all = self.buckets.stripes;
+        let all = self.basis.buckets.stripes;
         let first = if count == all { 0 } else { first };
         for stripes in [first..all.min(first + count), 0..(first + count).saturating_sub(all)] {
             if !stripes.is_empty() {
@@ -212,19 +97,15 @@ impl<'a> Comparison<'a> {
     }
 
     async fn find_dirty(&mut self, stripes: &Range<u32>) -> Result<()> {
-        let numbers = self.buckets.in_stripes(stripes);
-        if self.earlier.is_none() {
+        let numbers = self.basis.buckets.in_stripes(stripes);
+        if self.basis.earlier.is_none() {
             self.dirty[numbers].fill(true);
             return Ok(());
         }
-        let selections: Vec<Selection> =
-            (0..self.pairings.len()).map(|copy| self.of_copy(copy, stripes, None)).collect();
-        let of_copies = self.planned.copies.iter().zip(&selections).map(|(copy, selection)| {
-            copy.destination.digests(CopyRead { load: &copy.load, table: spool::table_of(copy), selection })
-        });
-        let selection = self.of_source(stripes, None);
-        let of_copies = memory::all(self.allowance, of_copies.collect());
-        let (of_source, of_copies) = memory::both(self.allowance, self.reader.digests(&selection), of_copies).await?;
+        let SideDigests { source: of_source, copies: of_copies } = match self.basis.digests.take() {
+            Some(of_all_stripes) => of_all_stripes,
+            None => self.sides.digests(self.reader, Stretch::of(&self.basis.buckets, stripes)).await?,
+        };
         let [source, copies] =
             [std::slice::from_ref(&of_source), &of_copies].map(|sides| by_bucket(sides, self.dirty.len()));
         for bucket in numbers {
@@ -238,10 +119,11 @@ impl<'a> Comparison<'a> {
 
     /// Cuts the stripes into stretches that each have dirty buckets, and not too many. That bounds the temporary files.
     fn rounds(&self, stripes: Range<u32>) -> Vec<Range<u32>> {
-        let most = (whole_rows() * self.dirty.len() as u64 / self.rows.max(1)).max(1) as usize;
+        let most = (whole_rows() * self.dirty.len() as u64 / self.basis.rows.max(1)).max(1) as usize;
         let (mut rounds, mut start, mut dirty) = (Vec::new(), stripes.start, 0);
         for stripe in stripes.clone() {
-            dirty += self.dirty[self.buckets.in_stripes(&(stripe..stripe + 1))].iter().filter(|dirty| **dirty).count();
+            dirty +=
+                self.dirty[self.basis.buckets.in_stripes(&(stripe..stripe + 1))].iter().filter(|dirty| **dirty).count();
             if dirty == 0 {
                 start = stripe + 1;
             } else if dirty >= most || stripe + 1 == stripes.end {
@@ -255,21 +137,21 @@ impl<'a> Comparison<'a> {
     /// Reads the dirty buckets of these stripes from all sides. Their new digests are made from the
     /// very rows that are compared, so a row that changes meanwhile can only leave its bucket dirty.
     async fn compare_dirty(&mut self, stripes: &Range<u32>) -> Result<()> {
-        let (job, numbers) = (&self.planned.job, self.buckets.in_stripes(stripes));
+        let (job, numbers) = (&self.planned.job, self.basis.buckets.in_stripes(stripes));
         let marked: Vec<bool> =
             (0..self.dirty.len()).map(|bucket| numbers.contains(&bucket) && self.dirty[bucket]).collect();
         let narrowed = if self.dirty[numbers.clone()].contains(&false) { Some(&marked) } else { None };
-        let selections: Vec<Selection> =
-            (0..self.pairings.len()).map(|copy| self.of_copy(copy, stripes, narrowed)).collect();
+        let stretch = Stretch { buckets: &self.basis.buckets, stripes, marked: narrowed };
+        let selections = self.sides.of_copies(stretch);
         let mut of_copies = Vec::new();
-        for ((copy, pairing), selection) in self.planned.copies.iter().zip(&self.pairings).zip(selections) {
+        for ((copy, pairing), selection) in self.planned.copies.iter().zip(&self.sides.pairings).zip(selections) {
             of_copies.push(spool::copy(job, copy, pairing, Some(selection)));
         }
-        let (of_copies, selection) = (memory::all(self.allowance, of_copies), self.of_source(stripes, narrowed));
+        let (of_copies, selection) = (memory::all(self.sides.allowance, of_copies), self.sides.of_source(stretch));
         let spooler = self.spooler(&selection, None);
         // The source comes last, because its connection stays open, and keeps the room for a large row.
         let (copies, source) =
-            memory::both(self.allowance, of_copies, spooler.read(self.reader, job, &selection)).await?;
+            memory::both(self.sides.allowance, of_copies, spooler.read(self.reader, job, &selection)).await?;
 
         let of_copies: Vec<Digests> = copies.iter().map(|copy| copy.digests.clone()).collect();
         if [&source.digests].into_iter().chain(&of_copies).flatten().any(|digest| !marked[digest.bucket]) {
@@ -296,7 +178,7 @@ impl<'a> Comparison<'a> {
         let source = self.spooler(&selection, Some(self.dirty.clone())).read(self.reader, job, &selection).await?;
         let mut found = Vec::new();
         if compares {
-            for (copy, pairing) in copies.iter().zip(&self.pairings) {
+            for (copy, pairing) in copies.iter().zip(&self.sides.pairings) {
                 found.push(spool::copy_by_key(job, copy, pairing, (&extract.shape, &source.file)).await?);
             }
         }
@@ -304,8 +186,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn spooler(&self, selection: &Selection, skipped: Option<Vec<bool>>) -> spool::Spooler {
-        let (pairings, lookback) = (self.pairings.clone(), self.lookback.clone());
-        spool::Spooler::new(self.planned, selection, &self.buckets, pairings, (lookback, skipped))
+        let (pairings, lookback) = (self.sides.pairings.clone(), self.lookback.clone());
+        spool::Spooler::new(self.planned, selection, &self.basis.buckets, pairings, (lookback, skipped))
     }
 
     /// Finds the rows that differ. `is_complete` says that the source's rows are all that it has
@@ -315,7 +197,7 @@ impl<'a> Comparison<'a> {
         let job = &self.planned.job;
         let mut findings = vec![Finding::Equal; recency.len()];
         for (number, (of_source, of_copy)) in sorters.into_iter().zip(copies).enumerate() {
-            let (load, pairing) = (&self.planned.copies[number].load, &self.pairings[number]);
+            let (load, pairing) = (&self.planned.copies[number].load, &self.sides.pairings[number]);
             let found = Differences::find(&pairing.layout, of_source, of_copy.sorter, load.follows_updates()).await?;
             if let Some(place) = found.repeated {
                 if load.labeller.is_some() && !load.keeps_versions() {
@@ -341,8 +223,9 @@ impl<'a> Comparison<'a> {
         if let (Some(row), 0) = (repaired.first(), self.repairs.count) {
             let shape = &self.planned.extract.shape;
             let key = spool::key_at(job, &file, (&shape.columns, &shape.key_places()), *row).await?;
-            let bucket = self.buckets.of()(&mut key.iter().cloned());
+            let bucket = self.basis.buckets.of()(&mut key.iter().cloned());
             let source_changed = self
+                .basis
                 .earlier
                 .as_ref()
                 .map(|earlier| !is_complete || earlier.source[bucket] != self.proofs.source[bucket]);

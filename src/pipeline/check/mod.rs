@@ -4,11 +4,14 @@
 //! were when it was last proved equal is clean, and is not read. The others are dirty. Their rows
 //! are read from both sides into spare files, and compared by value.
 
+mod basis;
 mod comparison;
 mod repairs;
+mod sides;
 pub(super) mod spool;
 mod whole_file;
 
+use basis::Basis;
 use comparison::Comparison;
 use indicatif::HumanCount;
 pub(super) use repairs::REPAIRED;
@@ -25,10 +28,16 @@ use crate::model::proofs::Proofs;
 use crate::model::selection::Selection;
 use crate::model::{Error, Result};
 use crate::plan::check::{WHOLE_ROWS, count_is_suspect, is_always_whole, stripes_due};
-use crate::plan::{Marks, Window};
+use crate::plan::{Extract, Marks, Window};
 
 fn whole_rows() -> u64 {
     crate::failpoint::shrink(WHOLE_ROWS)
+}
+
+/// Whether a load of so many rows compares a slice of them, unless it finds a reason to compare all.
+fn takes_slices(row: &ControlRow, extract: &Extract, scope: &Scope, rows: u64) -> bool {
+    let is_unsuspected_window = matches!(scope, Scope::Compared { window: Some(_), suspicion: None });
+    is_unsuspected_window && rows > whole_rows() && !is_always_whole(row, extract)
 }
 
 /// What a comparison has proved. It holds once the rows that differ have been applied.
@@ -48,7 +57,7 @@ pub(super) async fn land(attempt: &Attempt<'_>, reader: &mut Reader, planned: &m
     let mut comparison = Comparison::begin(attempt, reader, planned).await?;
     let (next_stripe, percent) = compare(&mut comparison, attempt.context.target.now()).await?;
     let by_value: u64 = comparison.spools.iter().map(|(file, _)| file.rows).sum();
-    tracing::debug!(rows = comparison.rows, percent, by_value, "compared");
+    tracing::debug!(rows = comparison.basis.rows, percent, by_value, "compared");
     Marks::merge(&mut manifest.position.marks, &comparison.marks.stored());
     manifest.warnings.extend(comparison.repairs.warning(planned, comparison.suspicion));
     let selection = planned.extract.selection(planned.reading.scope.window());
@@ -56,8 +65,9 @@ pub(super) async fn land(attempt: &Attempt<'_>, reader: &mut Reader, planned: &m
 
     land_deleted(&mut comparison, &mut manifest).await?;
     land_rows(&mut comparison, &mut manifest).await?;
-    let (terms, buckets, rows) = (comparison.terms.clone(), comparison.buckets.clone(), comparison.rows);
-    manifest.check = Some(Check { terms, buckets, rows, next_stripe, percent, repaired: comparison.repairs.count });
+    let (Basis { terms, buckets, rows, .. }, repaired) = (&comparison.basis, comparison.repairs.count);
+    manifest.check =
+        Some(Check { terms: terms.clone(), buckets: buckets.clone(), rows: *rows, next_stripe, percent, repaired });
     let learned = comparison.learned();
     planned.manifest = manifest;
     Ok(learned)
@@ -67,16 +77,15 @@ pub(super) async fn land(attempt: &Attempt<'_>, reader: &mut Reader, planned: &m
 /// the next slice begins, and the share that was compared.
 async fn compare(comparison: &mut Comparison<'_>, now: i64) -> Result<(u32, u64)> {
     let Planned { job, extract, reading, .. } = comparison.planned;
-    let (stripes, last) = (comparison.buckets.stripes, job.checkpoint.manifest());
+    let (rows, stripes, last) = (comparison.basis.rows, comparison.basis.buckets.stripes, job.checkpoint.manifest());
     let mut margin: Option<Window> = None;
     if let (Some(window), Some(last)) = (reading.scope.window(), last)
-        && comparison.rows > whole_rows()
-        && comparison.suspicion.is_none()
-        && !is_always_whole(&job.row, extract)
+        && comparison.basis.digests.is_none()
+        && takes_slices(&job.row, extract, &reading.scope, rows)
     {
         let window = window.with_margin(&extract.stamps, &last.follows);
         let recent = comparison.reader.count(&extract.selection(Some(&window))).await?;
-        if last.source_rows().is_some_and(|before| count_is_suspect(before, comparison.rows, recent)) {
+        if last.source_rows().is_some_and(|before| count_is_suspect(before, rows, recent)) {
             comparison.suspicion = Some("the source's count of rows has changed by more than its stamps explain");
         } else if recent <= whole_rows() {
             // A larger margin costs more by value than the whole table does by its digests.
@@ -90,7 +99,7 @@ async fn compare(comparison: &mut Comparison<'_>, now: i64) -> Result<(u32, u64)
         let due = stripes_due(stripes, now - last.map_or(now, Manifest::landed_time));
         while taken < stripes && (taken < due || comparison.rows_covered < whole_rows()) {
             let lacking = whole_rows().saturating_sub(comparison.rows_covered) * u64::from(stripes);
-            let more = (lacking.div_ceil(comparison.rows) as u32).max(due.saturating_sub(taken)).min(stripes - taken);
+            let more = (lacking.div_ceil(rows) as u32).max(due.saturating_sub(taken)).min(stripes - taken);
             comparison.stripes((first + taken) % stripes, more).await?;
             taken += more;
         }
@@ -107,7 +116,7 @@ async fn compare(comparison: &mut Comparison<'_>, now: i64) -> Result<(u32, u64)
         (_, Some(lookback)) if job.row.options.latest_by.is_none() => comparison.window(&lookback, false).await?,
         _ => {}
     }
-    let percent = if is_whole { 100 } else { (comparison.rows_covered * 100 / comparison.rows).clamp(1, 99) };
+    let percent = if is_whole { 100 } else { (comparison.rows_covered * 100 / rows).clamp(1, 99) };
     Ok(((first + taken) % stripes, percent))
 }
 
@@ -121,7 +130,7 @@ async fn land_deleted(comparison: &mut Comparison<'_>, manifest: &mut Manifest) 
             Some(_) => job.files.keys_path(&job.id, &format!("d{number}")),
             None => job.files.spare_path(&job.id),
         };
-        let extras = Extras { job, keys: &keys, pairing: &comparison.pairings[number].keys_only(), files };
+        let extras = Extras { job, keys: &keys, pairing: &comparison.sides.pairings[number].keys_only(), files };
         let (deleted, mut kept) = extras.land_deleted(comparison.reader, manifest.snapshot, &path).await?;
         manifest.deleted.push(deleted);
         kept.retain(|key| !skipped.contains(key));
@@ -137,7 +146,7 @@ async fn catch_up(comparison: &mut Comparison<'_>, skipped: &[Key]) -> Result<()
         return Err(Error::transient("a row has moved while the table was read")
             .remedy("Run the table again. To end this for good, allow snapshot isolation on the source."));
     }
-    let bucket_of = comparison.buckets.of();
+    let bucket_of = comparison.basis.buckets.of();
     for key in skipped {
         // No digest matches this one, so the next load compares the bucket again.
         comparison.proofs.source[bucket_of(&mut key.iter().cloned())] = fastrand::u64(..);
@@ -168,7 +177,7 @@ async fn land_rows(comparison: &mut Comparison<'_>, manifest: &mut Manifest) -> 
         }
         job.files.rewrite(&job.files.spare_path(&job.id), shape, wanted).await.map(Some)
     };
-    let (whole, differing) = memory::both(comparison.allowance, whole_file::land(comparison), differing).await?;
+    let (whole, differing) = memory::both(comparison.sides.allowance, whole_file::land(comparison), differing).await?;
     (manifest.files, manifest.differing) = (vec![whole], Some(Vec::from_iter(differing)));
     Ok(())
 }
@@ -181,15 +190,14 @@ pub fn describe(
     scope: &Scope,
     last: Option<&Manifest>,
 ) -> Option<String> {
-    let suspicion = match scope {
-        Scope::Compared { suspicion, .. } => suspicion,
+    match scope {
+        Scope::Compared { .. } => {}
         Scope::Window(_) => return Some("nothing; the stamp is trusted".to_owned()),
         Scope::Whole | Scope::Changes { .. } => return None,
-    };
+    }
     let rows = last.and_then(Manifest::source_rows);
     let size = rows.map(|rows| format!(" of about {} rows", HumanCount(rows))).unwrap_or_default();
-    let is_sliced = rows > Some(whole_rows()) && suspicion.is_none() && !is_always_whole(row, &planning.extract);
-    let extent = match is_sliced {
+    let extent = match takes_slices(row, &planning.extract, scope, rows.unwrap_or(0)) {
         true => {
             format!("at least {} rows of the table{size}, and the rows just below the window", HumanCount(whole_rows()))
         }

@@ -26,11 +26,11 @@ pub async fn land(comparison: &mut Comparison<'_>) -> Result<LandedFile> {
     let Planned { job, extract, .. } = comparison.planned;
     let path = job.files.rows_path(&job.id, "");
     let mut files = Vec::new();
-    if let (Some(earlier), Some(last)) = (&comparison.earlier, last_file(comparison.planned)) {
+    if let (Some(earlier), Some(last)) = (&comparison.basis.earlier, last_file(comparison.planned)) {
         if earlier.source == comparison.proofs.source {
             return job.files.duplicate(last, &path).await;
         }
-        let (bucket_of, dirty) = (comparison.buckets.of(), comparison.dirty.clone());
+        let (bucket_of, dirty) = (comparison.basis.buckets.of(), comparison.dirty.clone());
         let (columns, key) = (extract.shape.columns.clone(), extract.shape.key_places());
         let clean = RowFilter::new(move |batch| {
             let rows = BatchReader::new(&columns, &batch)?;

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::{traced, verify};
 use crate::support::{Site, counts, days_ago};
 
-on_engines!(slices_of_an_integer_key_take_turns, slices_of_a_text_key_take_turns);
+on_engines!(slices_of_an_integer_key_take_turns, slices_of_a_text_key_take_turns, a_growing_table_is_counted_anew);
 
 fn run(site: &Site) -> Json {
     let mut command = site.command(&["run", "--indicator", "Daily", "--json"]);
@@ -59,4 +59,25 @@ fn slices_of_an_integer_key_take_turns(site: Site) {
 
 fn slices_of_a_text_key_take_turns(site: Site) {
     take_turns(&site, "sku");
+}
+
+/// The digests count the rows of a small table, in buckets that it may have outgrown.
+fn a_growing_table_is_counted_anew(site: Site) {
+    site.source.create("dbo.t", "id int NOT NULL PRIMARY KEY, modified datetime NOT NULL");
+    let rows = |ids: std::ops::Range<i32>| {
+        site.source
+            .insert("dbo.t", &ids.map(|id| format!("{id}, {}", days_ago(1010.0 - f64::from(id)))).collect::<Vec<_>>());
+    };
+    rows(0..100);
+    site.control("dbo.t", "Incremental", &[("WaterfallColumn", "modified")]);
+    run(&site);
+    run(&site);
+    for (ids, size) in [(100..150, "about 150 rows"), (150..1000, "about 1,000 rows")] {
+        rows(ids.clone());
+        let report = run(&site);
+        assert_eq!((counts(&report), percent(&report)), ([ids.len() as u64, 0, 0], 100));
+        assert_has!(site.lakelift(&["plan", "--indicator", "Daily"], 0), size);
+    }
+    assert!(percent(&run(&site)) < 100);
+    verify(&site);
 }
