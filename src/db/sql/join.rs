@@ -52,6 +52,15 @@ pub fn is_latest(dialect: &dyn WriteDialect, load: &Load, null_keys: bool) -> St
     format!("NOT EXISTS (SELECT 1 FROM {table} later WHERE {same} AND later.{version} > t.{version})")
 }
 
+/// Whether [`is_latest`] compares keys in a way that no index of the target serves.
+pub fn scans_for_versions(dialect: &dyn WriteDialect, load: &Load) -> bool {
+    let is_unindexed = |write: &usize| {
+        let is_folded = folded(dialect, load, *write, "k") != "k";
+        load.writes[*write].column.nullable || is_folded && !load.created_by_lakelift
+    };
+    load.keeps_versions() && load.key.iter().any(is_unindexed)
+}
+
 /// What makes `t` one of the load's own rows, in a table that it shares through constants.
 pub fn owned(dialect: &dyn WriteDialect, load: &Load) -> Vec<String> {
     let condition = |(write, constant): (usize, &Constant)| {
@@ -183,7 +192,9 @@ impl Statements<'_> {
 
     /// That `t` has the key and the values of `s`.
     pub(super) fn matches(&self) -> String {
-        let equal = self.differs_in(&self.load.compared).map(|differs| format!("NOT {differs}"));
+        // Nearly all rows match. For a plain NOT, PostgreSQL would expect one, and plan loops for that.
+        let equal =
+            self.differs_in(&self.load.compared).map(|differs| format!("CASE WHEN {differs} THEN 1 ELSE 0 END <> 1"));
         all([self.same_key(&self.staged.rows)].into_iter().chain(equal))
     }
 
@@ -225,10 +236,20 @@ impl Statements<'_> {
     /// The digests of the live rows that are exactly as they were staged. No staged key repeats, so
     /// this can be a join. For an `EXISTS`, PostgreSQL would scan the whole target.
     pub fn as_staged_digests(&self, selection: &Selection) -> Sql {
-        let columns = list(&selection.columns, |column| format!("t.{}", self.dialect.quote(&column.name)));
+        // The columns go by their places, because SQLite renames one called "true" in a subquery.
+        let (mut joined, mut items) = (selection.clone(), Vec::new());
+        for (place, column) in joined.columns.iter_mut().enumerate() {
+            items.push(format!("t.{} AS {}", self.dialect.quote(&column.name), work_column(place)));
+            column.name = work_column(place);
+        }
+        for key in joined.buckets.iter_mut().flat_map(|wanted| &mut wanted.key) {
+            if let Some(place) = selection.columns.iter().position(|column| column.name == key.name) {
+                key.name = work_column(place);
+            }
+        }
         let (target, staged) = (self.target(), self.from(&self.staged.rows, "*"));
-        let (matches, live) = (self.matches(), where_clause(self.live()));
-        let query = format!("SELECT {columns} FROM {target} t JOIN {staged} ON {matches}{live}");
-        read::digests(self.dialect, &Selection { query: Some(query), ..selection.clone() }, None)
+        let (items, matches, live) = (items.join(", "), self.matches(), where_clause(self.live()));
+        joined.query = Some(format!("SELECT {items} FROM {target} t JOIN {staged} ON {matches}{live}"));
+        read::digests(self.dialect, &joined, None)
     }
 }

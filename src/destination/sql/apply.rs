@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::step::Step;
 use super::work_tables;
+use crate::db::sql::join;
 use crate::db::sql::staged::Staged;
 use crate::db::{Database, Session};
 use crate::destination::{Applied, Delivery, StagedUnit};
@@ -53,7 +54,8 @@ impl SqlUnit {
         self.tables.iter().any(|StagedTable { delivery, staged, direct, .. }| {
             let covers_table = staged.extent == Extent::Whole || !staged.kept.is_empty();
             let joins = !direct && !delivery.load.key.is_empty();
-            joins && (covers_table || staged.work_tables().any(|work| work.null_keys))
+            let has_null_keys = staged.work_tables().any(|work| work.null_keys);
+            joins && (covers_table || has_null_keys || join::scans_for_versions(self.database.dialect, &delivery.load))
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What each engine does in its own way, from the command line.
 
+mod join_plans;
 mod pooler;
 mod snapshots;
 mod text_forms;

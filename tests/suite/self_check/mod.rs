@@ -14,7 +14,8 @@ on_engines!(
     repairs_are_counted_and_explained,
     a_digest_sees_every_change,
     sync_keeps_its_file_whole,
-    any_key_has_the_same_bucket_everywhere
+    any_key_has_the_same_bucket_everywhere,
+    applied_rows_are_proved_under_any_column_name
 );
 across_engines!(any_key_has_one_bucket_across_engines);
 
@@ -125,6 +126,16 @@ fn sync_keeps_its_file_whole(site: Site) {
     site.target.execute("DROP TABLE {dbo.t}");
     site.lakelift(&["replay", "--table", "t"], 0);
     verify(&site);
+}
+
+fn applied_rows_are_proved_under_any_column_name(site: Site) {
+    site.source.create("dbo.t", r#"c1 int NULL, "true" int NULL, c0 int NOT NULL PRIMARY KEY"#);
+    site.source.insert("dbo.t", &(1..=100).map(|id| format!("1, 2, {id}")).collect::<Vec<_>>());
+    site.control("dbo.t", "Sync", &[]);
+    site.run();
+    site.source.execute(r#"UPDATE {dbo.t} SET "true" = 3 WHERE c0 IN (7, 70)"#);
+    assert_eq!(counts(&site.run()), [0, 2, 0]);
+    assert_eq!(run(&site).1, 0);
 }
 
 fn any_key_has_the_same_bucket_everywhere(site: Site) {
