@@ -373,6 +373,7 @@ pub trait WriteDialect: ReadDialect {
     }
 
     /// A query that changes nothing. It has a column for each right, which is 0 if this user lacks that.
+    /// An engine without permissions may give a statement that fails on a read-only database.
     fn has_rights(&self, _rights: &[Right]) -> Option<super::Sql> {
         None
     }

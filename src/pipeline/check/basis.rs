@@ -52,17 +52,17 @@ fn last_check(planned: &Planned) -> Option<&Check> {
     planned.job.checkpoint.manifest()?.check.as_ref()
 }
 
-/// The last check and its proofs, unless the terms have changed since.
+/// The last check and its proofs, unless the terms have changed since or its file is gone.
 async fn last_proofs<'a>(attempt: &Attempt<'_>, sides: &Sides<'a>) -> Result<Option<(&'a Check, Proofs)>> {
     let Some(last) = last_check(sides.planned) else { return Ok(None) };
-    if !sides.has_digests || last.terms != terms(sides, &last.buckets) {
+    if !sides.has_digests || last.terms != terms(sides, &last.buckets) || whole_file::lacks_last(sides.planned).await? {
         return Ok(None);
     }
     let stored = attempt.context.state.checkpoints.proofs(&sides.planned.job.fence.target_key).await?;
     Ok(stored.and_then(|text| Proofs::decode(&text, last.buckets.count())).map(|proofs| (last, proofs)))
 }
 
-/// Counts the source's rows. Where all of them are to be hashed, the digests count them, which saves a scan.
+/// Counts the source's rows. Unless the load may take a slice, the digests count them, which saves a scan.
 async fn count(reader: &mut Reader, sides: &Sides<'_>, last: &Check) -> Result<(u64, Option<SideDigests>)> {
     let Planned { job, extract, reading, .. } = sides.planned;
     if takes_slices(&job.row, extract, &reading.scope, last.rows) {

@@ -11,13 +11,24 @@ fn last_file(planned: &Planned) -> Option<&LandedFile> {
     planned.job.checkpoint.manifest()?.files.first()
 }
 
-/// Whether this load may leave clean buckets unread. One that lands the whole table takes their
-/// rows from the last load's file, which must therefore be there.
+/// A load that lands the whole table takes the clean buckets' rows from the last load's file.
+fn needs_last(planned: &Planned) -> bool {
+    planned.reading.scope.window().is_none()
+}
+
+/// Whether the last load's file is needed, and gone. This is quick to tell.
+pub async fn lacks_last(planned: &Planned) -> Result<bool> {
+    match last_file(planned) {
+        Some(file) if needs_last(planned) => Ok(!planned.job.files.has(file).await?),
+        _ => Ok(needs_last(planned)),
+    }
+}
+
+/// Whether this load may leave clean buckets unread. To tell, it reads all of the file that it needs.
 pub async fn can_build_on_last(planned: &Planned) -> Result<bool> {
     match last_file(planned) {
-        _ if planned.reading.scope.window().is_some() => Ok(true),
-        Some(file) => planned.job.files.is_intact(file).await,
-        None => Ok(false),
+        Some(file) if needs_last(planned) => planned.job.files.is_intact(file).await,
+        _ => Ok(!needs_last(planned)),
     }
 }
 
