@@ -169,6 +169,11 @@ pub trait WriteDialect: ReadDialect {
         format!("'{}'", text.replace('\'', "''"))
     }
 
+    /// A constant for this column, in a form that the planner does not look up in its statistics.
+    fn opaque_constant(&self, _column: &Column, constant: String) -> String {
+        constant
+    }
+
     /// Whether a table, schema or column can have this name.
     fn name_fits(&self, name: &str) -> bool {
         name.len() <= self.max_name_bytes()

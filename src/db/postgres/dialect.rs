@@ -191,6 +191,11 @@ impl WriteDialect for Postgres {
         Column { declared, collation: target.collation.clone(), ..typed }
     }
 
+    /// The NULL gives the constant the column's type. A cast would also cut it to the column's length.
+    fn opaque_constant(&self, column: &Column, constant: String) -> String {
+        format!("(SELECT COALESCE({constant}, CAST(NULL AS {})))", column.declared)
+    }
+
     fn unstaged(&self, target: &Column, expression: &str) -> String {
         match target.declared.as_str() {
             MONEY_ARRAY => format!("CAST(CAST({expression} AS numeric[]) AS {MONEY_ARRAY})"),

@@ -69,7 +69,8 @@ pub fn owned(dialect: &dyn WriteDialect, load: &Load) -> Vec<String> {
             Ok(number) if column.data_type.is_integer() => number.to_string(),
             _ => dialect.text_constant(&constant.value),
         };
-        format!("t.{} = {value}", dialect.quote(&column.name))
+        // An owner that is newer than the statistics would seem to have one row, and be joined in loops.
+        format!("t.{} = {}", dialect.quote(&column.name), dialect.opaque_constant(column, value))
     };
     load.constants().into_iter().map(condition).collect()
 }

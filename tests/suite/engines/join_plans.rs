@@ -27,3 +27,25 @@ fn versions_of_a_nullable_key_are_found_without_loops_on_postgres() {
     let pages = index_pages(&site) - before;
     assert!(pages < 10 * 300, "{pages}");
 }
+
+#[test]
+#[ignore = "needs LAKELIFT_TEST_POSTGRES"]
+fn a_tenant_that_the_statistics_lack_is_joined_without_loops_on_postgres() {
+    let site = Site::new(Engine::Postgres, Engine::Postgres);
+    site.source.create("dbo.t", "id int NOT NULL PRIMARY KEY, a int NULL");
+    site.source.execute("INSERT INTO {dbo.t} SELECT g, g FROM generate_series(1, 3000) g");
+    let control = |tenant: &str| {
+        let (file, options) = (format!("{tenant}.parquet"), format!(r#"{{"constants": {{"tenant": "{tenant}"}}}}"#));
+        site.control("dbo.t", "History", &[("LoadIndicator", tenant), ("FileName", &file), ("Options", &options)]);
+    };
+    control("Older");
+    site.lakelift(&["run", "--indicator", "Older"], 0);
+    site.target.execute("ALTER TABLE {dbo.t} SET (autovacuum_enabled = off); ANALYZE {dbo.t}");
+    control("Daily");
+    site.run();
+    site.source.execute("UPDATE {dbo.t} SET a = -a WHERE id % 10 = 0");
+    let before = index_pages(&site);
+    assert_eq!(counts(&site.run()), [300, 0, 0]);
+    let pages = index_pages(&site) - before;
+    assert!(pages < 10 * 3000, "{pages}");
+}
