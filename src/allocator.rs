@@ -2,11 +2,27 @@
 //! after they are freed, which would count against a cap on memory. The system's allocator does neither.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::{c_int, c_long};
 
 use mimalloc::MiMalloc;
 
 /// From this size on, glibc always gives a block pages of its own.
 const LARGE_BYTES: usize = 32 << 20;
+
+/// `mi_option_purge_delay` of mimalloc.h, which the crate does not export.
+const PURGE_DELAY: c_int = 15;
+const PURGE_DELAY_MILLISECONDS: c_long = 50;
+
+unsafe extern "C" {
+    fn mi_option_set_default(option: c_int, value: c_long);
+}
+
+/// Has freed pages go back to the system soon. mimalloc would keep them for a second, and a load's
+/// next step would take its own on top of them. Call this before any thread starts.
+pub fn return_pages_soon() {
+    // SAFETY: it stores a number, which no other thread reads yet.
+    unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MILLISECONDS) }
+}
 
 pub struct Allocator;
 
