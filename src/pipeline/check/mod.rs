@@ -203,8 +203,7 @@ pub fn describe(
         }
         false => format!("the whole table{size}"),
     };
-    let has_digests =
-        reader.dialect().hashing().is_some() && planning.copies.iter().all(|copy| copy.destination.has_digests());
+    let has_digests = sides::has_digests(reader, &planning.copies);
     let cost = match (has_digests, last.is_some_and(|last| last.check.is_some())) {
         (true, true) => "each server scans and hashes them, and only rows near a change are read",
         (true, false) => "this time they are read from both sides, and later loads read only rows near a change",

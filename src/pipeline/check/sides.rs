@@ -11,14 +11,19 @@ use crate::model::buckets::{Buckets, InBuckets};
 use crate::model::proofs::Digests;
 use crate::model::selection::Selection;
 use crate::model::{Column, Result};
-use crate::pipeline::memory;
 use crate::pipeline::plan::Planned;
+use crate::pipeline::{TableCopy, memory};
+
+/// Whether every side can hash its rows.
+pub fn has_digests(reader: &Reader, copies: &[TableCopy]) -> bool {
+    reader.dialect().hashing().is_some() && copies.iter().all(|copy| copy.destination.has_digests())
+}
 
 pub struct Sides<'a> {
     pub planned: &'a Planned,
     /// One for each copy.
     pub pairings: Vec<Pairing>,
-    /// Whether every side can hash its rows.
+    /// See [`has_digests`].
     pub has_digests: bool,
     pub allowance: Allowance,
 }
@@ -62,9 +67,7 @@ impl<'a> Sides<'a> {
             pairing.ignore(&planned.reading.position.unfilled);
             pairings.push(pairing);
         }
-        let has_digests =
-            reader.dialect().hashing().is_some() && planned.copies.iter().all(|copy| copy.destination.has_digests());
-        Self { planned, pairings, has_digests, allowance }
+        Self { planned, pairings, has_digests: has_digests(reader, &planned.copies), allowance }
     }
 
     pub fn of_source(&self, stretch: Stretch<'_>) -> Selection {
