@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use chrono::{Datelike, NaiveDate};
+use chrono::{DateTime, Datelike, NaiveDate, SecondsFormat};
 
 use super::Value;
 
@@ -85,10 +85,11 @@ pub fn write_timestamp(out: &mut impl fmt::Write, ticks: i64, offset: Option<i16
     })
 }
 
-/// A UTC moment as JSON and logs show it: `2024-02-29T01:02:03.997Z`.
+/// A UTC moment as JSON and logs show it: `2024-02-29T01:02:03.990Z`. The fraction always has three
+/// digits, so that moments sort as text.
 pub fn iso(ticks: i64) -> String {
-    let whole = Value::Timestamp(ticks - ticks.rem_euclid(MILLISECOND));
-    format!("{whole}Z").replacen(' ', "T", 1)
+    let moment = DateTime::from_timestamp_millis(ticks.div_euclid(MILLISECOND)).unwrap_or_default();
+    moment.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 fn digits(text: &str) -> Option<u32> {

@@ -21,7 +21,20 @@ fn iso_spellings_are_read() {
     }
     assert_eq!(parse("0001-01-01"), Some(Value::Date(time::FIRST_DAY)));
     assert_eq!(parse("9999-12-31"), Some(Value::Date(time::LAST_DAY)));
-    assert_eq!(time::iso(-1), "1969-12-31T23:59:59.999Z");
+}
+
+#[test]
+fn reported_moments_sort_as_text() {
+    let texts = [-1, 0, 460 * time::MILLISECOND, 466 * time::MILLISECOND].map(time::iso);
+    assert_eq!(
+        texts,
+        [
+            "1969-12-31T23:59:59.999Z",
+            "1970-01-01T00:00:00.000Z",
+            "1970-01-01T00:00:00.460Z",
+            "1970-01-01T00:00:00.466Z"
+        ]
+    );
 }
 
 #[test]
