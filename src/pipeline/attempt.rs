@@ -55,6 +55,8 @@ pub struct Job {
     /// As it was once the epoch had been raised.
     pub checkpoint: Checkpoint,
     pub fence: Fence,
+    /// An earlier attempt has not finished tidying up, and may have left things behind.
+    pub follows_untidy: bool,
     /// Names the files that this attempt lands.
     pub id: String,
     pub files: TableFiles,
@@ -71,7 +73,9 @@ impl Job {
         let checkpoints = &context.state.checkpoints;
         let epoch = checkpoints.raise_epoch(&task.target_key).await?.ok_or_else(Error::taken_over)?;
         let loaded = checkpoints.loaded(&task.target_key).await?;
-        Self::new(context, task, row, Checkpoint { epoch, loaded }, meter)
+        let tidied_epoch = if loaded.is_some() { checkpoints.tidied_epoch(&task.target_key).await? } else { 0 };
+        let job = Self::new(context, task, row, Checkpoint { epoch, loaded }, meter)?;
+        Ok(Self { follows_untidy: epoch.number != tidied_epoch + 1, ..job })
     }
 
     pub(super) fn new(
@@ -86,6 +90,7 @@ impl Job {
             id: load_id(context.target.now(), &target_key, epoch),
             files: context.lake.files(&row, &target_key)?,
             fence: Fence { checkpoints: context.state.checkpoints.clone(), target_key, epoch },
+            follows_untidy: false,
             changes: None,
             awaits_events: false,
             task,

@@ -1,4 +1,7 @@
 //! Clears what attempts leave behind. None of it can fail a load.
+//!
+//! A load that has cleared everything notes its epoch. However else an attempt ends, the next one
+//! finds no such note, and looks for leftovers.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,14 +17,12 @@ use crate::model::{Result, time};
 /// A frozen worker may hold a lock on its own work table.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Says whether the work was done.
-async fn best_effort(what: &str, work: impl Future<Output = Result<()>>) -> bool {
+async fn best_effort(what: &str, work: impl Future<Output = Result<()>>) {
     match tokio::time::timeout(PATIENCE, work).await {
-        Ok(Ok(())) => return true,
+        Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!("could not {what}: {error}"),
         Err(_) => tracing::warn!("could not {what} in time"),
     }
-    false
 }
 
 /// The unfinished loads whose files and parts are still wanted.
@@ -94,11 +95,6 @@ fn resumable(job: &Job) -> Vec<String> {
     job.task.manifest.iter().map(|manifest| manifest.id.clone()).collect()
 }
 
-/// Whether an attempt since the last load has ended without tidying up.
-fn follows_unfinished(attempt: &Attempt<'_>, job: &Job) -> bool {
-    attempt.claim.took_over || job.fence.epoch > job.checkpoint.loaded.as_ref().map_or(0, |loaded| loaded.epoch) + 1
-}
-
 /// Clears what dead attempts have left, so that it cannot pile up however often they die.
 pub async fn before_load(attempt: &Attempt<'_>, job: &Job) {
     let context = attempt.context;
@@ -111,7 +107,7 @@ pub async fn before_load(attempt: &Attempt<'_>, job: &Job) {
             None => clear_unloaded_files(context, job, last_loaded(job), &spared, "").await,
         }
     };
-    if follows_unfinished(attempt, job) {
+    if job.follows_untidy {
         best_effort("clear what earlier attempts have left", clearing).await;
     }
 }
@@ -133,7 +129,7 @@ pub(super) async fn after_commit(attempt: &Attempt<'_>, landed: &[Landed], Commi
         }
         for Landed { job, manifest, content, .. } in landed {
             let is_replay = matches!(content, Content::Replayed(_));
-            if follows_unfinished(attempt, job) && !is_replay {
+            if job.follows_untidy && !is_replay {
                 let spared = clear_parts(context, job, Vec::new(), false).await?;
                 clear_staged(context, job, &spared).await?;
                 if job.row.options.archive.is_some() {
@@ -153,15 +149,14 @@ pub(super) async fn after_commit(attempt: &Attempt<'_>, landed: &[Landed], Commi
                 Keeping::Archived => id < expired.as_str(),
             };
             job.files.clear(is_unwanted).await?;
+            // A replay has spared what earlier attempts have left.
+            if !(is_replay && job.follows_untidy) {
+                context.state.checkpoints.note_tidied(&job.fence.target_key, job.fence.epoch).await?;
+            }
         }
         Ok(())
     };
-    if !best_effort("tidy up after the load", clearing).await {
-        // A gap in the epochs makes the next load look for leftovers.
-        for table in landed {
-            let _ = context.state.checkpoints.raise_epoch(&table.job.fence.target_key).await;
-        }
-    }
+    best_effort("tidy up after the load", clearing).await;
 }
 
 /// After an attempt that another will follow, which may take up its files and its parts.

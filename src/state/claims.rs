@@ -30,8 +30,6 @@ impl Drop for Reserved {
 /// One attempt's leases.
 pub struct Claim {
     pub id: String,
-    /// A lease was taken from a holder that had died or gone silent, and may have left things behind.
-    pub took_over: bool,
     leases: Mutex<Vec<Reserved>>,
 }
 
@@ -95,8 +93,7 @@ impl Leases {
             return Ok(None);
         };
         let names: Vec<String> = leases.iter().map(|lease| lease.name.clone()).collect();
-        let took_over = names.iter().any(|name| of(name).is_some() && !name.starts_with(READ_SLOT));
-        let claim = Claim { id: uuid::Uuid::new_v4().simple().to_string(), took_over, leases: Mutex::new(leases) };
+        let claim = Claim { id: uuid::Uuid::new_v4().simple().to_string(), leases: Mutex::new(leases) };
         for name in &names {
             let taken = self.take(name, of(name), &claim).await;
             if taken != Ok(true) {

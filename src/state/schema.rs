@@ -6,7 +6,7 @@
 use crate::db::{Database, NewTable, Purpose, Sql, control_table};
 use crate::model::{Column, DataType, Error, Result, TableName};
 
-const VERSION: i64 = 3;
+const VERSION: i64 = 4;
 
 const ID: DataType = DataType::text(64);
 const NAME: DataType = DataType::text(450);
@@ -44,7 +44,7 @@ const TABLES: &[Layout] = &[
     ] },
     Layout { name: "Targets", key: 1, index: &[], columns: &[
         ("destination", ID), ("name", NAME), ("epoch", INT), ("last_version", INT), ("run_id", ID), ("loaded_at", TIME),
-        ("milliseconds", INT), ("watermarks", LONG), ("manifest", LONG), ("proofs", LONG),
+        ("milliseconds", INT), ("watermarks", LONG), ("manifest", LONG), ("proofs", LONG), ("tidied_epoch", INT),
     ] },
     // Apart from Targets, because a load holds a lock on its row here for the whole transaction.
     Layout { name: "Epochs", key: 1, index: &[], columns: &[("destination", ID), ("epoch", INT), ("created_table", INT)] },

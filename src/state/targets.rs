@@ -138,6 +138,18 @@ impl Checkpoints {
         Ok(rows.first().and_then(|row| row.text(0)))
     }
 
+    /// The epoch up to which no attempt has anything left to clear.
+    pub async fn tidied_epoch(&self, target_key: &str) -> Result<i64> {
+        let rows = self.query("SELECT tidied_epoch FROM {Targets} WHERE destination = ?", params![target_key]).await?;
+        Ok(rows.first().and_then(|row| row.int(0)).unwrap_or(0))
+    }
+
+    /// Does nothing if another load has committed since the one of `epoch`.
+    pub async fn note_tidied(&self, target_key: &str, epoch: i64) -> Result<()> {
+        let text = "UPDATE {Targets} SET tidied_epoch = epoch WHERE destination = ? AND epoch = ?";
+        self.execute(text, params![target_key, epoch]).await.map(drop)
+    }
+
     /// Replaces the stored position, unless another load has committed since `loaded`.
     pub async fn set_back(&self, target_key: &str, loaded: &Loaded, position: Position) -> Result<()> {
         let (marks, manifest) = (to_json(&position.marks), to_json(&Manifest { position, ..loaded.manifest.clone() }));

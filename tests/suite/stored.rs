@@ -27,7 +27,7 @@ fn state_tables_of_version_1_gain_their_column(site: Site) {
     site.target.execute("UPDATE {meta.Lakelift_Version} SET version = 1");
     site.run();
     assert_eq!(site.target.rows("meta.Lakelift_Streams", "COUNT(origin)"), ["0"]);
-    assert_eq!(site.target.rows("meta.Lakelift_Version", "MAX(version)"), ["3"]);
+    assert_eq!(site.target.rows("meta.Lakelift_Version", "MAX(version)"), ["4"]);
     assert_eq!(site.target.rows("meta.Lakelift_Loads", "status"), ["Succeeded"; 2]);
 }
 
@@ -43,6 +43,18 @@ fn restored(format: &str) -> Site {
     site.target.execute(&script("target.sql"));
     site.source.execute(&script("source.sql"));
     site
+}
+
+/// A `Sync` table whose second load has committed, and has not tidied up.
+#[test]
+fn format_4_opens_whole() {
+    let site = restored("format-4");
+    site.lakelift(&["verify", "--indicator", "Daily"], 0);
+    assert_eq!(counts(&site.json(&["status"], 0)["runs"][0]["tables"][0]), [1, 0, 0]);
+    assert_eq!((site.target.work_tables().len(), site.files().len()), (1, 8));
+
+    assert_eq!(counts(&site.run()), [0, 0, 0]);
+    assert_eq!((site.target.work_tables().len(), site.files().len()), (0, 3));
 }
 
 /// An `Incremental` table with an archive and a Delta table. Its second load repaired one row and deleted another.

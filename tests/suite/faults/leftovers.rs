@@ -6,6 +6,7 @@ use crate::support::{Engine, Site};
 
 on_engines!(
     dead_attempts_do_not_pile_up,
+    a_load_that_commits_and_does_not_tidy_up_is_cleared_by_the_next,
     a_work_table_that_was_emptied_is_filled_again,
     a_key_that_moves_between_parts_arrives_once
 );
@@ -26,6 +27,18 @@ fn dead_attempts_do_not_pile_up(site: Site) {
     assert!(site.files().len() <= 6, "{:?}", site.files());
     site.run();
     assert_eq!((site.target.work_tables().len(), site.files().len()), (0, 3));
+}
+
+fn a_load_that_commits_and_does_not_tidy_up_is_cleared_by_the_next(site: Site) {
+    loaded(&site, "Sync", r#"{"check": "off"}"#);
+    for (fault, status) in [("committed=abort", 137), ("tidying=transient", 0)] {
+        Site::finish(&mut run_failing(&site, fault), status);
+        assert_eq!(site.target.work_tables().len(), 1, "{fault}");
+        // A worker can remove a stale lease, and then die before it has done anything else.
+        site.target.execute("DELETE FROM {meta.Lakelift_Leases}");
+        site.run();
+        assert_eq!((site.target.work_tables().len(), site.files().len()), (0, 3), "{fault}");
+    }
 }
 
 fn a_work_table_that_was_emptied_is_filled_again(site: Site) {

@@ -207,6 +207,7 @@ async fn the_state_store() -> Result<()> {
         .await?;
     state.leases.release(&id, &id).await?;
     state.checkpoints.raise_epoch(&id).await?;
+    state.checkpoints.note_tidied(&id, 1).await?;
     note("leases and epochs");
 
     let part = Part { load: id.clone(), number: 0, attempts: 0, bounds: id.clone(), result: None };
