@@ -2,7 +2,7 @@
 //!
 //! `LAKELIFT_FAILPOINTS` is a comma list of `name=action`. Each entry acts once, the first time its
 //! point is reached; `name@3=action` acts the third time. The actions are `transient`, `permanent`,
-//! `abort` (the process dies) and a number of milliseconds to pause.
+//! `abort` (the process dies), `wait` (until standard input ends) and a number of milliseconds to pause.
 
 use crate::model::Result;
 
@@ -31,6 +31,10 @@ pub async fn reach(name: &'static str) -> Result<()> {
     match (action, action.parse()) {
         ("abort", _) => std::process::exit(137),
         ("transient", _) => Err(Error::transient(format!("injected fault at {name}"))),
+        ("wait", _) => {
+            let _ = tokio::task::spawn_blocking(|| std::io::read_to_string(std::io::stdin())).await;
+            Ok(())
+        }
         (_, Ok(pause)) => {
             tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
             Ok(())

@@ -16,7 +16,7 @@ async function tour(page, table, visit) {
   /** @type {[string, import("playwright-core").Locator, string][]} */
   const steps = [
     ["runs", page.getByRole("link", { name: "Runs", exact: true }), "Runs"],
-    ["run", page.locator("tbody a").first(), " run"],
+    ["run", page.locator("tbody a").first(), "Daily run"],
     ["tables", page.getByRole("link", { name: "Tables", exact: true }), "Tables"],
     ["table", page.getByRole("link", { name: table }), table],
     ["streams", page.getByRole("link", { name: "Streams", exact: true }), "Streams"],

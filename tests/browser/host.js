@@ -43,10 +43,10 @@ export class FunctionsHost {
 
   /** Gives the settings for the handler. */
   async start() {
+    this.url = `http://127.0.0.1:${await listen(this.#front)}`;
     const placeholder = createServer();
     this.#handlerPort = await listen(placeholder);
     placeholder.close();
-    this.url = `http://127.0.0.1:${await listen(this.#front)}`;
     for (const name of ["full", "incremental"]) void this.#trigger(name);
     return {
       FUNCTIONS_CUSTOMHANDLER_PORT: String(this.#handlerPort),

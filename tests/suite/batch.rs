@@ -167,6 +167,9 @@ fn an_open_transactions_rowversion_arrives_later_on_sqlserver() {
     site.source.create("dbo.t", "id int PRIMARY KEY, v int, version rowversion");
     site.source.execute("INSERT {dbo.t} (id, v) VALUES (1, 0); INSERT {dbo.t} (id, v) VALUES (2, 0)");
     site.control("dbo.t", "Incremental", &[("WaterfallColumn", "version")]);
+    // On Babelfish, another test's open transaction holds the watermark back.
+    let unsettled = "SELECT id FROM {dbo.t} WHERE version >= MIN_ACTIVE_ROWVERSION()";
+    crate::support::wait_for("older transactions", || site.source.query(unsettled).is_empty().then_some(()));
     site.run();
     site.source.execute("UPDATE {dbo.t} SET v = 1 WHERE id = 1");
     assert_eq!(site.run()["rowsRead"], 1);

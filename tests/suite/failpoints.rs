@@ -80,12 +80,13 @@ fn faults_around_the_commit_are_survived_on_sqlserver() {
         .for_each(|load_type| survive(&Site::new(Engine::Sqlite, Engine::SqlServer), load_type, &POINTS[6..9]));
 }
 
-/// Starts a run, and returns once it has paused at `point`.
-pub fn paused(site: &Site, point: &str, milliseconds: u32) -> std::process::Child {
+/// Starts a run, and returns once it has paused at `point`. It goes on when its standard input is
+/// closed, which `wait_with_output` does.
+pub fn paused(site: &Site, point: &str, arguments: &[&str]) -> std::process::Child {
     let log = site.folder.path().join("paused.log");
-    let mut command = run_failing(site, &format!("{point}={milliseconds}"));
-    let child =
-        command.env("LAKELIFT_LEASE_SECONDS", "1").stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+    let mut command = run_failing(site, &format!("{point}=wait"));
+    command.args(arguments).env("LAKELIFT_LEASE_SECONDS", "1");
+    let child = command.stdin(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
     wait_for("the pause", || std::fs::read_to_string(&log).unwrap().contains("failpoint").then_some(()));
     child
 }
@@ -107,11 +108,20 @@ fn a_worker_that_wakes_late_changes_nothing(site: Site) {
     let points = if site.target.engine == Engine::Postgres { &["landed", "applied"][..] } else { &["landed"] };
     for (point, id) in points.iter().zip(1..) {
         site.source.replace("dbo.t", &["-1, NULL"]);
-        let late = paused(&site, point, 1500);
-        let signal = |name: &str| Site::finish(Command::new("kill").args([name, &late.id().to_string()]), 0);
-        signal("-STOP");
+        let mut late = paused(&site, point, &[]);
+        let process = late.id().to_string();
+        let signal = |name: &str| Site::finish(Command::new("kill").args([name, &process]), 0);
+        if site.target.engine == Engine::Sqlite {
+            // A worker that froze in the middle of a renewal would keep the file locked.
+            site.target.execute("BEGIN EXCLUSIVE");
+            signal("-STOP");
+            site.target.execute("COMMIT");
+        } else {
+            signal("-STOP");
+        }
         site.source.replace("dbo.t", &[format!("{id}, NULL")]);
         site.run();
+        drop(late.stdin.take());
         signal("-CONT");
         late.wait_with_output().unwrap();
         assert_eq!(site.target.rows("dbo.t", "id"), [id.to_string()], "{point}");

@@ -41,7 +41,8 @@ fn a_load_that_loses_a_race_merges_again_on_python() {
     run(&site, 0);
     assert_eq!(readers.rows(&site, "id").len(), 3);
     site.source.execute("UPDATE {dbo.t} SET v = 'B', modified = '2020-03-01' WHERE id = 2");
-    let paused = run_failing(&site, "delta-written=4000").args(["--delta", "tables"]).spawn().unwrap();
+    let mut command = run_failing(&site, "delta-written=wait");
+    let paused = command.args(["--delta", "tables"]).stdin(std::process::Stdio::piped()).spawn().unwrap();
     wait_for("the new file", || (names(&folder(&site), ".parquet").len() == 2).then_some(()));
     readers.ask(&serde_json::json!(["delete", folder(&site), "id = 1"]));
     let output = paused.wait_with_output().unwrap();

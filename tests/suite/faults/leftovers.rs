@@ -43,7 +43,7 @@ fn a_load_that_commits_and_does_not_tidy_up_is_cleared_by_the_next(site: Site) {
 
 fn a_work_table_that_was_emptied_is_filled_again(site: Site) {
     loaded(&site, "Sync", r#"{"check": "off"}"#);
-    let run = paused(&site, "staged", 3000);
+    let run = paused(&site, "staged", &[]);
     let work = site.target.work_tables().remove(0);
     site.target.execute(&format!("DELETE FROM {{stage.{}}}", work.trim_start_matches("stage.")));
     assert!(run.wait_with_output().unwrap().status.success());
@@ -52,12 +52,7 @@ fn a_work_table_that_was_emptied_is_filled_again(site: Site) {
 
 fn a_key_that_moves_between_parts_arrives_once(site: Site) {
     loaded(&site, "Full", r#"{"parts": 2}"#);
-    let log = site.folder.path().join("paused.log");
-    let mut command = run_failing(&site, "part-done=3000");
-    let run = command.args(["--parallel", "1"]).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
-    crate::support::wait_for("the first part", || {
-        std::fs::read_to_string(&log).unwrap().contains("failpoint").then_some(())
-    });
+    let run = paused(&site, "part-done", &["--parallel", "1"]);
     site.source.execute("UPDATE {dbo.t} SET id = 100 WHERE id = 0; UPDATE {dbo.t} SET id = -1 WHERE id = 39");
     assert!(run.wait_with_output().unwrap().status.success());
     assert_eq!(site.target.rows("dbo.t", "id"), site.source.rows("dbo.t", "id"));
@@ -92,7 +87,7 @@ fn nothing_is_published_before_the_rows_are_applied() {
 fn a_lease_is_renewed_while_a_load_tidies_up_on_postgres() {
     let site = Site::new(Engine::Sqlite, Engine::Postgres);
     loaded(&site, "Sync", "");
-    let run = paused(&site, "tidying", 4000);
+    let run = paused(&site, "tidying", &[]);
     let latest_expiry =
         || site.target.query("SELECT MIN(expires_at) FROM {meta.Lakelift_Leases} WHERE name NOT LIKE 'run:%'");
     let first = latest_expiry();

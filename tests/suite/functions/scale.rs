@@ -110,6 +110,10 @@ fn each_table_is_applied_once_whatever_befalls_messages_and_workers_on_azurite_o
         std::thread::sleep(Duration::from_millis(200));
         (site.target.query(&left_by_frozen) == ["0"]).then_some(())
     });
+    // A worker that wakes may start a read before it finds that its slot is gone.
+    ENDED.store(true, Ordering::Relaxed);
+    let most = watcher.join().unwrap();
+    assert!((2..=READ_LIMIT).contains(&most), "{most} reads at once");
     frozen.signal("CONT");
 
     let open = "SELECT count(*) FROM {meta.Lakelift_Tasks} WHERE status IN ('Pending', 'Running')";
@@ -126,10 +130,7 @@ fn each_table_is_applied_once_whatever_befalls_messages_and_workers_on_azurite_o
         assert!(status.success(), "{status} after {:?}", worker.lines().last());
         log.extend(worker.lines());
     }
-    ENDED.store(true, Ordering::Relaxed);
 
-    let most = watcher.join().unwrap();
-    assert!((2..=READ_LIMIT).contains(&most), "{most} reads at once");
     let written = "SELECT count(DISTINCT name), count(DISTINCT (name, transaction)) FROM dbo.writes";
     assert_eq!(site.target.query(written), [format!("{tables}|{tables}")]);
     for number in 0..tables {

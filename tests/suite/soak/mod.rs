@@ -183,7 +183,7 @@ fn no_fault_loses_or_repeats_a_row_on_postgres() {
         ];
         site.control(&format!("dbo.{name}"), load_type, &fields);
     }
-    let proxy = Proxy::before(&site.source.url, 5432);
+    let proxy = Proxy::before(&site.source.url, 5432, 0);
     let urls = [&site.source, &site.target].map(|db| format!("{}?sslmode=disable", proxy.url(&db.url)));
     let mut soak = Soak { site: &site, proxy, urls, random: fastrand::Rng::with_seed(seed), usual: Duration::ZERO };
     let clean_run = |soak: &Soak<'_>| {

@@ -18,6 +18,8 @@ pub enum Break {
 struct Plan {
     /// Each break, and how many more packets pass before it.
     breaks: Mutex<Vec<(u32, Break)>>,
+    /// A break that is due waits for a packet of so many bytes.
+    least_bytes: usize,
     fired: AtomicU64,
 }
 
@@ -27,10 +29,11 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// A proxy for the server of `url`, whose usual port is `port`.
-    pub fn before(url: &str, port: u16) -> Self {
+    /// A proxy for the server of `url`, whose usual port is `port`. It breaks only at packets of `least_bytes` or more.
+    pub fn before(url: &str, port: u16, least_bytes: usize) -> Self {
         let server = Url::parse(url).unwrap().socket_addrs(|| Some(port)).unwrap()[0];
-        let (listener, plan) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Plan>::default());
+        let (listener, plan) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Plan { least_bytes, ..Plan::default() }));
         let proxy = Self { address: listener.local_addr().unwrap(), plan: plan.clone() };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -68,7 +71,8 @@ fn relay(mut from: TcpStream, mut to: TcpStream, plan: &Plan) {
         let due = {
             let mut breaks = plan.breaks.lock().unwrap();
             breaks.iter_mut().for_each(|(left, _)| *left = left.saturating_sub(1));
-            breaks.iter().position(|(left, _)| *left == 0 && !stalled).map(|at| breaks.remove(at).1)
+            let may_break = !stalled && length >= plan.least_bytes;
+            breaks.iter().position(|(left, _)| *left == 0 && may_break).map(|at| breaks.remove(at).1)
         };
         plan.fired.fetch_add(due.is_some().into(), Ordering::Relaxed);
         stalled |= matches!(due, Some(Break::Stall));

@@ -9,6 +9,8 @@ fn a_cut_or_stalled_stream_of_rows_is_retried_on_sqlserver() {
     const ROWS: usize = 4000;
     // Far more packets than all of a run's statements take, so that the break falls among the rows.
     const PACKETS: u32 = 600;
+    // Smaller packets can be a lease's renewal, whose loss costs no attempt.
+    const ROW_PACKET_BYTES: usize = 4096;
     for (flag, engines) in
         [("--source", (Engine::SqlServer, Engine::Sqlite)), ("--target", (Engine::Sqlite, Engine::SqlServer))]
     {
@@ -24,7 +26,7 @@ fn a_cut_or_stalled_stream_of_rows_is_retried_on_sqlserver() {
         site.source.execute(&format!("UPDATE {{dbo.t}} SET pad = {pad}"));
         site.control("dbo.t", "Sync", &[]);
         site.run();
-        let proxy = Proxy::before(&server.url, 1433);
+        let proxy = Proxy::before(&server.url, 1433, ROW_PACKET_BYTES);
         // The first check reads all rows from both sides. Without the check, every load moves them all.
         for (check, fault) in [("auto", Break::Cut), ("off", Break::Cut), ("off", Break::Stall)] {
             site.set("Options", &format!(r#"{{"check": "{check}"}}"#));
