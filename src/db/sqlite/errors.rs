@@ -16,10 +16,13 @@ impl From<rusqlite::Error> for Error {
             other => return Self::permanent(format!("SQLite: {other}")),
         };
         let permanent = Self::permanent(&message);
+        let is_name_taken = message.ends_with("already exists") || message.starts_with("duplicate column name");
         match failure.code {
             ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked => {
                 Self::transient(message).remedy("Close the program that keeps a transaction open on the SQLite file.")
             }
+            // The code is `SchemaChanged` while another connection goes on creating things.
+            ErrorCode::Unknown | ErrorCode::SchemaChanged if is_name_taken => permanent.as_conflict(),
             ErrorCode::SchemaChanged | ErrorCode::FileLockingProtocolFailed => Self::transient(message),
             ErrorCode::OperationInterrupted => Self::superseded("the statement was cancelled"),
             ErrorCode::DiskFull => Self::permanent("the disk of the SQLite file, or of its temporary files, is full")
@@ -36,9 +39,6 @@ impl From<rusqlite::Error> for Error {
                 let repeated =
                     [ffi::SQLITE_CONSTRAINT_UNIQUE, ffi::SQLITE_CONSTRAINT_PRIMARYKEY, ffi::SQLITE_CONSTRAINT_ROWID];
                 Self { conflict: repeated.contains(&failure.extended_code.get()), ..refused }
-            }
-            _ if message.ends_with("already exists") || message.starts_with("duplicate column name") => {
-                permanent.as_conflict()
             }
             _ => permanent,
         }

@@ -240,3 +240,14 @@ async fn a_column_is_widened_inside_a_transaction() {
         assert_eq!(other.table("shop", "t").await.columns[0].data_type, wanted);
     }
 }
+
+#[test]
+fn a_taken_name_is_a_conflict_while_the_schema_changes() {
+    let classified = |message: &str| {
+        let failure = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_SCHEMA);
+        let error = crate::model::Error::from(rusqlite::Error::SqliteFailure(failure, Some(message.to_owned())));
+        (error.conflict, error.is_transient())
+    };
+    assert_eq!(classified("table \"t\" already exists"), (true, false));
+    assert_eq!(classified("database schema has changed"), (false, true));
+}
