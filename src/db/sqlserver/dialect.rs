@@ -349,8 +349,11 @@ impl WriteDialect for TSql {
     fn replace_view(&self, view: &TableName, select: &str) -> Vec<String> {
         let name = self.table(view);
         let define = |verb: &str| format!("EXEC({})", literal(&format!("{verb} VIEW {name} AS {select}")));
-        let replace = format!("IF OBJECT_ID({}) IS NULL {} ELSE {}", literal(&name), define("CREATE"), define("ALTER"));
-        if self.is_babelfish() { vec![format!("DROP VIEW IF EXISTS {name}"), replace] } else { vec![replace] }
+        // Babelfish has no ALTER VIEW.
+        if self.is_babelfish() {
+            return vec![format!("DROP VIEW IF EXISTS {name}"), define("CREATE")];
+        }
+        vec![format!("IF OBJECT_ID({}) IS NULL {} ELSE {}", literal(&name), define("CREATE"), define("ALTER"))]
     }
 
     fn unblock_widening(&self, view: &TableName) -> Option<String> {

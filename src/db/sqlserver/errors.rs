@@ -94,7 +94,7 @@ pub fn from_server(number: u32, class: u8, message: &str) -> Error {
     };
     error.resting = is_resting(number);
     error.remedy = remedy(number, message).map(str::to_owned);
-    error.conflict = matches!(number, 1913 | 2601 | 2627 | 2705 | 2714)
+    error.conflict = matches!(number, 219 | 1913 | 2601 | 2627 | 2705 | 2714)
         // The server has dozens of reasons to refuse a switch, and their keyword is the same in every language.
         || matches!(number, 4900..=4999 | 11400..=11499 | 35300..=35399) && message.contains("SWITCH")
         || number == UNNUMBERED && message.ends_with("already exists");

@@ -85,7 +85,7 @@ fn server_errors_are_sorted() {
     for number in [1205, 4060, 40197, 40501, 40613, 49919] {
         assert!(from_server(number, 16, "").is_transient(), "{number}");
     }
-    for number in [2601, 2627, 2714] {
+    for number in [219, 2601, 2627, 2714] {
         assert!(from_server(number, 14, "").conflict, "{number}");
     }
     for number in [229, 9002, 18456, 40615] {
